@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-live lint bench pins
+
+demo: .venv/installed
+	@$(BIN)/python examples/licences/demo.py $(MODEL)
+
+test: .venv/installed services
+	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
+
+test-live: .venv/installed
+	$(BIN)/uv pip install -q --python $(BIN)/python gguf huggingface-hub
+	scripts/conda-install llama 'llama.cpp=*=cpu*'
+	$(BIN)/pytest tests/live $(ARGS)
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed services
+	$(BIN)/uv pip install -q --python $(BIN)/python -r benchmarks/requirements.txt
+	$(BIN)/python -m benchmarks $(ARGS)
+
+pins: .venv/installed
+	$(BIN)/uv pip compile -q pyproject.toml --group dev --universal --python-version 3.11 --no-header --no-annotate -o requirements.txt
+
+.PHONY: services
+services:
+	@scripts/install-services
+
+.venv/installed: pyproject.toml requirements.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install -q --disable-pip-version-check -c requirements.txt uv
+	$(BIN)/uv pip install -q --python $(BIN)/python --compile-bytecode -r requirements.txt -e .
+	@touch $@

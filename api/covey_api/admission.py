@@ -1,0 +1,71 @@
+"""Decides what a request may run. A caller picks among what `covey.toml` offers, and may only tighten its limits."""
+
+import hashlib
+import json
+import time
+from typing import Any
+
+from covey.config import DEFAULT_QUEUE, AgentConfig, Config
+from covey.errors import invalid
+from covey.schemas import check_schema
+from covey.store.submissions import Idempotency, NewRun
+from covey.text import dump
+from covey.types import RunRequest
+from covey_api.access import Caller
+
+MAX_SETTING_BYTES = 65_536
+_FURTHEST_START = 10 * 366 * 86_400
+
+
+def admit(config: Config, caller: Caller, request: RunRequest) -> NewRun:
+    agent = config.agents.get(request.agent)
+    if agent is None or not agent.granted_to(caller.tenant):
+        offered = ", ".join(name for name, agent in config.agents.items() if agent.granted_to(caller.tenant))
+        raise invalid(f"agent: there is no agent {request.agent!r}. Choose from: {offered}.", "unknown_agent")
+    for field in ("timeout", "max_turns"):
+        asked, limit = getattr(request, field), getattr(agent, field)
+        if asked and limit and asked > limit:
+            raise invalid(f"{field}: the agent's limit is {limit:g}, and a request may only lower it.")
+    for field in ("metadata", "output_schema"):
+        if (value := getattr(request, field)) and len(dump(value).encode()) > MAX_SETTING_BYTES:
+            raise invalid(f"{field}: must be at most {MAX_SETTING_BYTES} bytes of JSON.")
+    if request.start_at and request.start_at.timestamp() > time.time() + _FURTHEST_START:
+        raise invalid("start_at: must be within ten years.")
+    if agent.queue and request.queue not in (None, agent.queue):
+        raise invalid(f"queue: the agent runs only on the queue {agent.queue!r}.")
+    return NewRun(
+        tenant=caller.tenant,
+        agent=request.agent,
+        definition=agent.definition.changed(**_changes(config, agent, request)),
+        input=request.input,
+        queue=request.queue or agent.queue or DEFAULT_QUEUE,
+        user=request.user,
+        priority=request.priority,
+        timeout=request.timeout or agent.timeout,
+        stream=request.stream,
+        metadata=request.metadata,
+    )
+
+
+def _changes(config: Config, agent: AgentConfig, request: RunRequest) -> dict[str, Any]:
+    if request.model is None and agent.model is None:
+        raise invalid(f'model: the agent {request.agent!r} has none, so name one as "provider:model".', "unknown_model")
+    if request.model and config.model_named(request.model) is None:
+        aliases = ", ".join(config.models) or "there are none"
+        raise invalid(f'model: expected "provider:model" or an alias ({aliases}).', "unknown_model")
+    if request.output_schema is not None:
+        try:
+            check_schema(request.output_schema)
+        except ValueError as error:
+            raise invalid(f"output_schema: {error}") from None
+    asked = {field: getattr(request, field) for field in ("model", "max_turns", "output_schema")}
+    return {field: value for field, value in asked.items() if value is not None}
+
+
+def idempotency_of(key: str | None, request: RunRequest) -> Idempotency | None:
+    if key is None:
+        return None
+    if not (0 < len(key) <= 255 and key.isascii() and key.isprintable()):
+        raise invalid("Idempotency-Key: must be 1 to 255 printable ASCII characters.")
+    canonical = json.dumps(request.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
+    return Idempotency(key, hashlib.sha256(canonical.encode()).hexdigest()[:32])

@@ -1,0 +1,43 @@
+"""Every error as an RFC 9457 problem with a stable `code`."""
+
+from http import HTTPStatus
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from covey.errors import ApiError, describe_problems, invalid
+from covey.store.database import Unavailable
+from covey.text import scrub
+
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+
+
+def problem(error: ApiError) -> JSONResponse:
+    title = HTTPStatus(error.status).phrase
+    body = {"type": "about:blank", "title": title, "status": error.status, "code": error.code, "detail": error.detail}
+    return JSONResponse(scrub(body), error.status, _HEADERS.get(error.status), media_type="application/problem+json")
+
+
+async def _answer(_: Request, error: Exception) -> JSONResponse:
+    match error:
+        case ApiError():
+            return problem(error)
+        case RequestValidationError():
+            return problem(invalid(describe_problems({**e, "loc": e["loc"][1:]} for e in error.errors())))
+        case HTTPException(status_code=status):
+            response = problem(ApiError(status, HTTPStatus(status).name.lower(), error.detail))
+            response.headers.update(error.headers or {})
+            return response
+        case Unavailable():
+            return problem(ApiError(503, "unavailable", "The database is not available. Try again."))
+        case ClientDisconnect():
+            return problem(ApiError(400, "incomplete_body", "The connection closed before the body ended."))
+    return problem(ApiError(500, "internal_error", "Covey failed. The cause is in the server's log."))
+
+
+def install(app: FastAPI) -> None:
+    for kind in (ApiError, RequestValidationError, HTTPException, Unavailable, ClientDisconnect, Exception):
+        app.add_exception_handler(kind, _answer)

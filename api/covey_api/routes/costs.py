@@ -1,0 +1,48 @@
+import csv
+import io
+from datetime import datetime
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+
+from covey.errors import invalid
+from covey.money import format_usd
+from covey.store.costs import sum_costs
+from covey.types import Cost, CostGroup, Page, Usage
+from covey_api.access import caller_of
+from covey_api.bodies import respond
+from covey_api.queries import seconds_of
+from covey_api.services import services_of
+
+router = APIRouter(prefix="/v1/costs", tags=["costs"])
+
+
+@router.get("", response_model=Page[Cost])
+async def get_costs(
+    request: Request,
+    since: Annotated[datetime | None, Query(alias="from")] = None,
+    until: Annotated[datetime | None, Query(alias="to")] = None,
+    group_by: Annotated[list[str] | None, Query(description="Repeated, or separated by commas")] = None,
+    format: Literal["json", "csv"] = "json",
+) -> Response:
+    try:
+        by = tuple(dict.fromkeys(CostGroup(name.strip()) for name in ",".join(group_by or ()).split(",") if name))
+    except ValueError:
+        raise invalid(f"group_by: choose from {', '.join(CostGroup)}.") from None
+    period = seconds_of(since) or 0.0, 1e12 if until is None else seconds_of(until) or 0.0
+    costs = await sum_costs(services_of(request).store, caller_of(request).tenant, *period, by)
+    return Response(_as_csv(by, costs), media_type="text/csv") if format == "csv" else respond(Page(data=costs))
+
+
+def _as_csv(by: tuple[CostGroup, ...], costs: list[Cost]) -> str:
+    table = csv.writer(text := io.StringIO())
+    table.writerow([*by, "cost_usd", "cost_complete", *Usage.model_fields])
+    for cost in costs:
+        names = [_inert(cost.group[name] or "") for name in by]
+        table.writerow([*names, format_usd(cost.cost_usd), str(cost.cost_complete).lower(), *dict(cost.usage).values()])
+    return text.getvalue()
+
+
+def _inert(cell: str) -> str:
+    """A spreadsheet would take these for the start of a formula."""
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -1,0 +1,131 @@
+from collections.abc import AsyncIterator
+from datetime import datetime
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Path, Query, Request, Response
+from sse_starlette import EventSourceResponse, ServerSentEvent
+
+from covey.errors import not_found
+from covey.fields import Label
+from covey.store import endings, replay, submissions, views
+from covey.store.database import Unavailable
+from covey.types import Message, Page, Run, RunRequest, RunStatus
+from covey_api.access import caller_of
+from covey_api.admission import admit, idempotency_of
+from covey_api.bodies import documented, read_body, respond
+from covey_api.queries import Cursor, Limit, WaitSeconds, seconds_of
+from covey_api.services import services_of
+from covey_api.transcript import messages_of
+
+router = APIRouter(prefix="/v1/runs", tags=["runs"])
+
+Position = Annotated[int, Query(ge=0, lt=2**31)]
+
+
+async def _find(request: Request, run_id: str) -> Run:
+    return await views.get_run(services_of(request).store, caller_of(request).tenant, run_id)
+
+
+async def _settled(request: Request, run_id: str, wait: float, status: int = 200) -> Response:
+    return respond(await services_of(request).following.settled(caller_of(request).tenant, run_id, wait), status)
+
+
+@router.post("", status_code=201, response_model=Run, openapi_extra=documented(RunRequest))
+async def create_run(request: Request, wait: WaitSeconds = 0) -> Response:
+    services, body = services_of(request), await read_body(request, RunRequest)
+    run_id = await submissions.submit_run(
+        services.store,
+        admit(services.config, caller_of(request), body),
+        start_at=seconds_of(body.start_at),
+        idempotency=idempotency_of(request.headers.get("idempotency-key"), body),
+        on_id=services.backend.attend_to,
+    )
+    return await _settled(request, run_id, wait, 201)
+
+
+@router.get("/{run_id}", response_model=Run)
+async def get_run(request: Request, run_id: str, wait: WaitSeconds = 0) -> Response:
+    if wait:
+        services_of(request).backend.attend_to(run_id)
+    return await _settled(request, run_id, wait)
+
+
+@router.get("")
+async def list_runs(
+    request: Request,
+    status: RunStatus | None = None,
+    agent: Label | None = None,
+    user: Label | None = None,
+    queue: Label | None = None,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    include_subagents: bool = False,
+    limit: Limit = 50,
+    cursor: Cursor = None,
+) -> Page[Run]:
+    where = views.RunFilter(
+        status, agent, user, queue, since=seconds_of(since), until=seconds_of(until), roots_only=not include_subagents
+    )
+    return await views.list_runs(
+        services_of(request).store, caller_of(request).tenant, where, limit=limit, cursor=cursor
+    )
+
+
+@router.get("/{run_id}/children")
+async def list_children(
+    request: Request, run_id: str, call_id: Label | None = None, limit: Limit = 100, cursor: Cursor = None
+) -> Page[Run]:
+    run = await _find(request, run_id)
+    where = views.RunFilter(parent_id=run.id, group_id=call_id)
+    return await views.list_runs(services_of(request).store, run.tenant, where, limit=limit, cursor=cursor)
+
+
+@router.get("/{run_id}/messages")
+async def list_messages(request: Request, run_id: str) -> Page[Message]:
+    run = await _find(request, run_id)
+    return Page(data=messages_of(run, await replay.read_steps(services_of(request).store, run.id)))
+
+
+@router.get("/{run_id}/outputs/{call_id}", response_class=Response)
+async def get_output(request: Request, run_id: str, call_id: Annotated[Label, Path()]) -> Response:
+    """The whole of a tool result that was cut short in the transcript."""
+    run = await _find(request, run_id)
+    found = await replay.read_output(services_of(request).store, [run.id], call_id, 0, 2**30)
+    if found is None:
+        raise not_found("kept output", call_id)
+    return Response(found[0], media_type="text/plain", headers={"X-Content-Type-Options": "nosniff"})
+
+
+@router.get("/{run_id}/events", response_class=EventSourceResponse)
+async def stream_events(
+    request: Request,
+    run_id: str,
+    after: Position = 0,
+    last_event_id: Annotated[int | None, Header(ge=0, lt=2**31)] = None,
+) -> Response:
+    services, run = services_of(request), await _find(request, run_id)
+    services.backend.attend_to(run_id)
+
+    async def events() -> AsyncIterator[ServerSentEvent]:
+        try:
+            async for event in services.following.events(run.tenant, run.id, last_event_id or after):
+                yield ServerSentEvent(event.model_dump_json(), event=event.type, id=str(event.id) if event.id else None)
+        except Unavailable:
+            return  # The client resumes from its last id.
+
+    return EventSourceResponse(events())
+
+
+@router.post("/{run_id}/cancel")
+async def cancel_run(request: Request, run_id: str) -> Run:
+    run = await _find(request, run_id)
+    await endings.cancel_run(services_of(request).store, run.tenant, run.id, run.parent_id)
+    return await _find(request, run_id)
+
+
+@router.post("/{run_id}/retry", response_model=Run)
+async def retry_run(request: Request, run_id: str, wait: WaitSeconds = 0) -> Response:
+    services, run = services_of(request), await _find(request, run_id)
+    services.backend.attend_to(run.id)
+    await endings.retry_run(services.store, run.tenant, run.id)
+    return await _settled(request, run_id, wait)

@@ -1,0 +1,62 @@
+"""Builds the application and serves it."""
+
+import asyncio
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+
+import uvicorn
+from fastapi import FastAPI
+
+from covey.backend import Backend
+from covey.errors import ConfigError
+from covey_api import problems
+from covey_api.access import RequireKey
+from covey_api.following import Following
+from covey_api.routes import costs, fleet, runs
+from covey_api.services import Services
+
+
+def create_app(backend: Backend) -> FastAPI:
+    if not backend.settings.api_key:
+        raise ConfigError("The API needs COVEY_API_KEY.")
+    # No documentation pages: they load scripts from other hosts.
+    app = FastAPI(title="Covey", version=version("covey"), docs_url=None, redoc_url=None)
+    app.state.services = Services(backend, backend.config, backend.store, Following(backend))
+    app.add_middleware(RequireKey, operator_key=backend.settings.api_key)
+    problems.install(app)
+    for module in (runs, costs, fleet):
+        app.include_router(module.router)
+    return app
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """The process handles signals: it may have a worker to drain first."""
+        yield
+
+
+async def serve(app: FastAPI, listener: socket.socket, stop: asyncio.Event) -> None:
+    config = uvicorn.Config(
+        app,
+        http="httptools",
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        backlog=4096,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=5,
+    )
+    server = _Server(config)
+    serving = asyncio.create_task(server.serve([listener]))
+    stopping = asyncio.create_task(stop.wait())
+    await asyncio.wait([serving, stopping], return_when=asyncio.FIRST_COMPLETED)
+    app.state.services.following.close()
+    server.should_exit = True
+    stopping.cancel()
+    await serving

@@ -1,0 +1,63 @@
+"""A run's journal as callers see it: as events, and as messages."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from pydantic_core import from_json
+
+from covey import journal, text
+from covey.ids import call_id
+from covey.types import Event, Message, Run, ToolCall
+
+
+def event_of(run_id: str, entry: journal.Entry) -> Event:
+    data = from_json(entry.data)
+    if entry.kind == journal.ModelReplied.kind:
+        data |= _reply(run_id, data["turn"], data.pop("reply"))
+    return Event.model_validate(
+        {"id": entry.seq, "type": entry.kind, "run_id": run_id, "data": data, "created_at": entry.at}
+    )
+
+
+def messages_of(run: Run, entries: Iterable[journal.Entry]) -> list[Message]:
+    """The run's own messages. A fork's inherited ones are in its parent's transcript."""
+    messages = [Message(role="user", content=run.input, created_at=run.created_at)]
+    for entry in entries:
+        fields: dict[str, Any]
+        match step := journal.read_step(entry):
+            case journal.ModelReplied():
+                fields = {"role": "assistant", **_reply(run.id, step.turn, step.reply)}
+            case journal.ToolFinished():
+                fields = {
+                    "role": "tool",
+                    "content": step.content,
+                    "tool_call_id": step.call_id,
+                    "is_error": step.is_error,
+                }
+            case journal.AnswerRejected():
+                fields = {"role": "user", "content": step.feedback}
+            case _:
+                continue
+        messages.append(Message.model_validate({**fields, "created_at": entry.at}))
+    return messages
+
+
+def _reply(run_id: str, turn: int, reply: dict[str, Any]) -> dict[str, Any]:
+    def parts(kind: str) -> list[dict[str, Any]]:
+        return [part for part in reply["parts"] if part["part_kind"] == kind]
+
+    return {
+        "content": "".join(part["content"] for part in parts("text")) or None,
+        "thinking": "\n\n".join(part["content"] for part in parts("thinking")) or None,
+        "tool_calls": [
+            ToolCall(id=call_id(run_id, turn, index), name=part["tool_name"], arguments=_arguments(part.get("args")))
+            for index, part in enumerate(parts("tool-call"))
+        ],
+    }
+
+
+def _arguments(arguments: Any) -> Any:
+    try:
+        return text.load(arguments or "{}") if isinstance(arguments, str | None) else arguments
+    except ValueError:
+        return arguments  # What the model wrote, as it wrote it.

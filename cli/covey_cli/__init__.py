@@ -1,0 +1,1 @@
+"""The `covey` command. It starts the processes, and is otherwise a client of the API."""

@@ -1,0 +1,3 @@
+from covey_cli.main import main
+
+main()

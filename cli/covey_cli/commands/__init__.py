@@ -1,0 +1,1 @@
+"""A command calls the SDK and renders. Each imports what it needs when it runs, so that `--help` is quick."""

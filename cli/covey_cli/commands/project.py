@@ -1,0 +1,72 @@
+"""Commands that set a project up."""
+
+import json as json_module
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from covey.errors import ConfigError
+from covey_cli.output import Json
+
+_CONFIG = """\
+[models.main]
+model = {model}  # any pydantic-ai provider:model; its key comes from the environment or .env
+
+[agents.default]
+model = "main"
+instructions = "You are a careful assistant. Use fan_out for independent pieces of work."
+tools = ["mytools:add", "fan_out"]
+"""
+_TOOLS = '''\
+from covey import tool
+
+
+@tool(idempotent=True)  # safe to repeat after a crash
+def add(a: int, b: int) -> int:
+    """Add two integers."""
+    return a + b
+'''
+
+
+def init(model: Annotated[str, typer.Option(help="provider:model")] = "openai:gpt-5-mini") -> None:
+    """Write a starter covey.toml and a module of tools."""
+    from covey.config import is_model_id
+    from covey.settings import load_settings
+
+    path = load_settings().config_path
+    if not is_model_id(model):
+        raise ConfigError('--model takes "provider:model", such as openai:gpt-5-mini.')
+    files = {path: _CONFIG.format(model=json_module.dumps(model)), path.with_name("mytools.py"): _TOOLS}
+    _write_new(files)
+    print(f'Wrote {" and ".join(map(str, files))}. Next: covey check, then covey run "What is 2 + 3?"')
+
+
+def _write_new(files: dict[Path, str]) -> None:
+    if existing := [path for path in files if path.exists()]:
+        raise ConfigError(f"{existing[0]} exists already, so nothing was written.")
+    try:
+        for path, text in files.items():
+            path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise ConfigError(f"Cannot write {error.filename}: {error.strerror}.") from None
+
+
+def keygen(json: Json = False) -> None:
+    """Print a new vault key and a new API key, as lines for .env."""
+    from covey.keys import new_api_key, new_secret_key
+
+    keys = {"COVEY_SECRET_KEY": new_secret_key(), "COVEY_API_KEY": new_api_key()}
+    print(json_module.dumps(keys) if json else "\n".join(f"{name}={key}" for name, key in keys.items()))
+
+
+def check(json: Json = False) -> None:
+    """Check the settings, covey.toml, its tools and models, and a cluster's servers. Calls no model."""
+    import asyncio
+
+    from covey.settings import load_settings
+    from covey_cli.checks import run_checks
+
+    settings = load_settings(export=True)
+    passed = asyncio.run(run_checks(settings))
+    print(json_module.dumps({"ok": True, "checked": passed}) if json else "\n".join(f"ok  {line}" for line in passed))

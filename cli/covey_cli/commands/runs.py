@@ -1,0 +1,177 @@
+"""`covey run` and `covey runs`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from covey.errors import ConfigError
+from covey_cli.output import FAILED, INTERRUPTED, MISUSED, Json, brief, money, note, plain, print_json, print_table
+
+if TYPE_CHECKING:
+    from covey import Client, Run
+
+app = typer.Typer(help="List, show, cancel and retry runs.", no_args_is_help=True)
+
+Detach = Annotated[bool, typer.Option("--detach", help="Print the run's id, and do not wait.")]
+RunId = Annotated[str, typer.Argument(metavar="RUN_ID")]
+
+
+def run(
+    prompt: Annotated[str, typer.Argument(help="What to do; - reads it from standard input.")],
+    agent: Annotated[str | None, typer.Option(help="An agent in covey.toml.")] = None,
+    model: Annotated[str | None, typer.Option(help="An alias, or provider:model.")] = None,
+    user: Annotated[str | None, typer.Option(help="Whom the run acts for.")] = None,
+    timeout: Annotated[str | None, typer.Option(help="Seconds, or text such as 10m.")] = None,
+    max_turns: Annotated[int | None, typer.Option(help="The most model replies.")] = None,
+    priority: Annotated[str | None, typer.Option(help="high, normal or low.")] = None,
+    queue: Annotated[str | None, typer.Option(help="The queue to run on.")] = None,
+    start_at: Annotated[str | None, typer.Option(help="An RFC 3339 time.")] = None,
+    output_schema: Annotated[Path | None, typer.Option(help="A JSON Schema file for the answer.")] = None,
+    idempotency_key: Annotated[str | None, typer.Option(help="The same key again gives the same run.")] = None,
+    detach: Detach = False,
+    json: Json = False,
+) -> None:
+    """Run an agent. The answer goes to standard output; progress and costs go to standard error."""
+    from covey_cli.connection import connect
+
+    if prompt == "-":
+        try:
+            prompt = sys.stdin.buffer.read().decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise ConfigError("Standard input is not UTF-8 text.") from None
+    schema = _read_json(output_schema) if output_schema else None
+    with connect(work=True, lasting=detach) as client:
+        submitted = client.submit(
+            prompt,
+            agent=agent,
+            model=model,
+            user=user,
+            timeout=timeout,
+            max_turns=max_turns,
+            priority=priority,
+            queue=queue,
+            start_at=start_at,
+            output_schema=schema,
+            idempotency_key=idempotency_key,
+        )
+        _attend(client, submitted, detach=detach, json=json)
+
+
+@app.command("list")
+def list_runs(
+    status: Annotated[str | None, typer.Option(help="Such as running or failed.")] = None,
+    agent: str | None = None,
+    user: str | None = None,
+    queue: str | None = None,
+    since: Annotated[str | None, typer.Option(help="A date or a time, in UTC.")] = None,
+    until: Annotated[str | None, typer.Option(help="A date or a time, left out itself.")] = None,
+    include_subagents: Annotated[bool, typer.Option("--include-subagents")] = False,
+    limit: int = 20,
+    cursor: Annotated[str | None, typer.Option(help="Where the last page ended.")] = None,
+    json: Json = False,
+) -> None:
+    """List runs, newest first."""
+    from covey_cli.connection import connect
+
+    with connect() as client:
+        page = client.runs(
+            status=status,
+            agent=agent,
+            user=user,
+            queue=queue,
+            since=since,
+            until=until,
+            include_subagents=include_subagents,
+            limit=limit,
+            cursor=cursor,
+        )
+    if json:
+        return print_json(page)
+    print_table(
+        ["ID", "STATUS", "AGENT", "CREATED (UTC)", "COST", "INPUT"],
+        [
+            (r.id, r.status, r.agent, f"{r.created_at:%F %T}", money(r.cost_usd, r.cost_complete), brief(r.input, 40))
+            for r in page.data
+        ],
+    )
+    return note(f"For more: --cursor {page.next_cursor}") if page.next_cursor else None
+
+
+@app.command()
+def show(
+    run_id: RunId,
+    follow: Annotated[bool, typer.Option("--follow", help="Show progress until the run ends.")] = False,
+    json: Json = False,
+) -> None:
+    """Show a run's transcript and its cost tree."""
+    from covey_cli import render
+    from covey_cli.connection import connect
+
+    with connect(work=follow) as client:
+        found = client.get(run_id)
+        if follow:
+            return _attend(client, found, json=json, cancel_on_interrupt=False)
+        if json:
+            return print_json(found)
+        print(*render.transcript(client.messages(run_id)), sep="\n")
+        if found.error:
+            print(f"[{found.status}] {found.error.code}: {plain(found.error.message)}")
+        return print("", *render.cost_tree(client, found), sep="\n")
+
+
+@app.command()
+def cancel(run_id: RunId, json: Json = False) -> None:
+    """Cancel a run and its subagents."""
+    from covey_cli.connection import connect
+
+    with connect() as client:
+        cancelled = client.cancel(run_id)
+    return print_json(cancelled) if json else print(cancelled.id, cancelled.status)
+
+
+@app.command()
+def retry(run_id: RunId, detach: Detach = False, json: Json = False) -> None:
+    """Continue a failed, timed-out or cancelled run from its last step."""
+    from covey_cli.connection import connect
+
+    with connect(work=True, lasting=detach) as client:
+        _attend(client, client.retry(run_id), detach=detach, json=json)
+
+
+def _attend(
+    client: "Client", run: "Run", *, json: bool, detach: bool = False, cancel_on_interrupt: bool = True
+) -> None:
+    if detach:
+        return print_json(run) if json else print(run.id)
+    from covey_cli import render
+
+    try:
+        if not json:
+            note(run.id)
+            render.show_progress(client.events(run.id))
+        run = client.wait(run.id)
+    except KeyboardInterrupt:
+        if cancel_on_interrupt:
+            client.cancel(run.id)
+            note(f"Cancelled. To continue from the last step: covey runs retry {run.id}")
+        raise typer.Exit(INTERRUPTED) from None
+    if json:
+        print_json(run)
+    else:
+        render.report(client, run)
+    if run.error:
+        raise typer.Exit(MISUSED if run.error.code == "config_error" else FAILED)
+    return None
+
+
+def _read_json(path: Path) -> Any:
+    from covey.text import load
+
+    try:
+        return load(path.read_bytes())
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+    except ValueError as error:
+        raise ConfigError(f"{path} is not usable JSON: {error}.") from None

@@ -1,0 +1,131 @@
+"""Commands that start processes."""
+
+import re
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from covey.errors import ConfigError
+from covey_cli.output import note
+
+if TYPE_CHECKING:
+    from covey.settings import Settings
+
+CONCURRENCY = 200
+DRAIN_TIMEOUT = 30
+
+Host = Annotated[str, typer.Option(help="The address to listen on.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")]
+Concurrency = Annotated[int, typer.Option(min=1, max=60_000, help="Runs in flight at once. Waiting runs do not count.")]
+DrainTimeout = Annotated[float, typer.Option(min=0, help="Seconds that steps in flight get to finish on SIGTERM.")]
+
+
+def serve(
+    host: Host = "127.0.0.1",
+    port: Port = 8700,
+    concurrency: Concurrency = CONCURRENCY,
+    drain_timeout: DrainTimeout = DRAIN_TIMEOUT,
+) -> None:
+    """Run the API and a worker in one process, on SQLite."""
+    from covey_cli import folder
+    from covey_cli.process import Process, WorkerPlan, listen
+
+    settings = _start(cluster=False)
+    lock = folder.try_to_own(settings.data_dir, patience=2)
+    if lock is None:
+        raise ConfigError(f"Another Covey process is serving {settings.data_dir}.")
+    key = "COVEY_API_KEY" if settings.api_key else settings.data_dir / "api_key"
+    Process(
+        folder.with_keys(settings),
+        listen(host, port),
+        WorkerPlan(None, concurrency, drain_timeout),
+        on_ready=lambda address: note(f"Covey is ready at {address and address.url} (the API key is in {key})"),
+    ).run_until_signalled()
+    lock.release()
+
+
+def api(host: Host = "127.0.0.1", port: Port = 8700) -> None:
+    """Run a cluster's API."""
+    from covey_cli.process import Process, listen
+
+    Process(
+        _start(cluster=True),
+        listen(host, port),
+        None,
+        on_ready=lambda address: note(f"The API is ready at {address and address.url}"),
+    ).run_until_signalled()
+
+
+def worker(
+    concurrency: Concurrency = CONCURRENCY,
+    queues: Annotated[str, typer.Option(help="The queues to serve, separated by commas.")] = "default",
+    drain_timeout: DrainTimeout = DRAIN_TIMEOUT,
+) -> None:
+    """Run a cluster's worker."""
+    from covey.fields import NAME_PATTERN
+    from covey_cli.process import Process, WorkerPlan
+
+    names = [name.strip() for name in queues.split(",")]
+    if not all(re.fullmatch(NAME_PATTERN, name) for name in names):
+        raise ConfigError("--queues takes names of letters, digits, `_`, `.` and `-`, separated by commas.")
+    Process(
+        _start(cluster=True),
+        None,
+        WorkerPlan(names, concurrency, drain_timeout),
+        on_ready=lambda _: note(f"The worker is ready, with {concurrency} slots for {', '.join(names)}"),
+    ).run_until_signalled()
+
+
+def migrate() -> None:
+    """Create or upgrade a cluster's tables."""
+    import asyncio
+    from contextlib import aclosing
+
+    from covey.store import Store, schema
+
+    async def upgrade(url: str) -> None:
+        async with aclosing(Store(url)) as store:
+            await schema.migrate(store)
+
+    asyncio.run(upgrade(str(_start(cluster=True).database_url)))
+    note(f"The database is at schema {schema.REVISION}.")
+
+
+def flower(host: Host = "127.0.0.1", port: Port = 5555) -> None:
+    """Run Flower, read-only. Sign in as `covey`, with COVEY_API_KEY as the password."""
+    import secrets
+
+    from flower.app import Flower
+    from flower.options import default_options as options
+    from flower.urls import settings as site
+
+    from covey.broker import create_app
+    from covey_cli.process import check_keys, listen, url_of
+
+    settings = _start(cluster=True)
+    check_keys(settings, api=True)
+    with listen(host, port) as probe:
+        url, options.port = url_of(probe), probe.getsockname()[1]
+    options.address, options.basic_auth, options.read_only = host, [f"covey:{settings.api_key}"], True
+    monitor = Flower(
+        capp=create_app(settings.redis_url), options=options, **site | {"cookie_secret": secrets.token_hex()}
+    )
+    monitor.start_http_server()
+    note(f"Flower is ready at {url}")
+    monitor.start()
+
+
+def _start(*, cluster: bool) -> "Settings":
+    import logging
+
+    from covey.settings import load_settings
+    from covey_cli.process import start_logging
+
+    settings = load_settings(export=True)
+    if cluster and not settings.cluster:
+        raise ConfigError("This command needs COVEY_DATABASE_URL and COVEY_REDIS_URL. Without them, use `covey serve`.")
+    if settings.cluster and not cluster:
+        raise ConfigError("COVEY_DATABASE_URL is set, so this is a cluster: use `covey api` and `covey worker`.")
+    settings.remember_secrets()
+    start_logging(logging.INFO)
+    return settings

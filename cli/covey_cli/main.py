@@ -1,0 +1,50 @@
+"""The entry point: the list of commands, and errors as one line and an exit status."""
+
+import os
+import sys
+
+import typer
+
+from covey.errors import ApiError, ConfigError, CoveyError
+from covey_cli.commands import costs, project, runs, servers
+from covey_cli.output import FAILED, MISUSED, plain
+
+app = typer.Typer(
+    help="Durable AI agent runs on Celery.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    runs.run,
+    costs.costs,
+    project.init,
+    project.check,
+    project.keygen,
+    servers.serve,
+    servers.migrate,
+    servers.api,
+    servers.worker,
+    servers.flower,
+):
+    app.command()(command)
+app.add_typer(runs.app, name="runs")
+
+
+def main() -> None:
+    status: int | str | None = 0
+    try:
+        app(prog_name="covey")
+    except CoveyError as error:
+        print(f"Error: {' '.join(plain(str(error)).split())}", file=sys.stderr)
+        misuse = isinstance(error, ConfigError) or (isinstance(error, ApiError) and error.status < 500)
+        status = MISUSED if misuse else FAILED
+    except SystemExit as exit_:
+        status = exit_.code
+    if "covey_workers.worker" in sys.modules:
+        # Everything is stored by now, and a tool's hung thread must not keep the process alive.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status if isinstance(status, int) else 0)
+    sys.exit(status)

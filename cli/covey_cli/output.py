@@ -1,0 +1,50 @@
+"""What all commands' output has in common."""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from decimal import Decimal
+
+    from pydantic import BaseModel
+
+FAILED = 1
+MISUSED = 2
+INTERRUPTED = 130
+
+Json = Annotated[bool, typer.Option("--json", help="Print only the API's object.")]
+
+
+def plain(text: str) -> str:
+    """Text from a model or a tool, without the control characters that a terminal would obey."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text.replace("\r\n", "\n"))
+
+
+def brief(text: str, width: int) -> str:
+    line = " ".join(plain(text[: width * 4]).split())
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def print_json(model: "BaseModel") -> None:
+    print(model.model_dump_json(indent=2))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    cells = [[brief("-" if cell is None else str(cell), 60) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def money(usd: "Decimal", complete: bool) -> str:
+    if complete:
+        return f"${usd:f}"
+    return f"at least ${usd:f}" if usd else "unknown"

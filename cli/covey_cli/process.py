@@ -1,0 +1,146 @@
+"""Runs an API, a worker or both in this process."""
+
+import asyncio
+import gc
+import logging
+import resource
+import signal
+import socket
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+
+import uvloop
+
+from covey.address import Address
+from covey.backend import open_backend
+from covey.config import DEFAULT_QUEUE, Config, load_config
+from covey.errors import ConfigError
+from covey.keys import SHORTEST_API_KEY, parse_secret_keys
+from covey.redaction import RedactingFormatter
+from covey.settings import Settings
+from covey_cli import folder
+
+
+@dataclass(frozen=True)
+class WorkerPlan:
+    queues: Sequence[str] | None
+    """None for every queue that the config names."""
+    concurrency: int
+    drain_timeout: float
+
+
+@dataclass
+class Process:
+    settings: Settings
+    listener: socket.socket | None
+    worker: WorkerPlan | None
+    on_ready: Callable[[Address | None], object]
+    temporary: bool = False
+    """It lasts for one command, and runs only the work that its clients ask for."""
+    stop: asyncio.Event = field(default_factory=asyncio.Event)
+    hurry: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def request_stop(self) -> None:
+        """The first request drains. The second does not wait for the steps in flight."""
+        (self.hurry if self.stop.is_set() else self.stop).set()
+
+    def run_until_signalled(self) -> None:
+        async def main() -> None:
+            for number in (signal.SIGTERM, signal.SIGINT):
+                asyncio.get_running_loop().add_signal_handler(number, self.request_stop)
+            await self.run()
+
+        uvloop.run(main())
+
+    async def run(self) -> None:
+        settings = self.settings
+        check_keys(settings, api=self.listener is not None)
+        settings.remember_secrets()
+        config = config_of(settings)
+        async with open_backend(settings, config) as backend:
+            worker = app = address = None
+            if plan := self.worker:
+                from covey_workers.worker import Worker
+
+                backend.broker.only_roots = set() if self.temporary else None
+                queues = plan.queues or sorted({DEFAULT_QUEUE, *(a.queue for a in config.agents.values() if a.queue)})
+                worker = Worker(backend, queues, plan.concurrency, load=not self.temporary)
+            if self.listener:
+                from covey_api.server import create_app, serve
+
+                app, address = (
+                    create_app(backend),
+                    Address(url_of(self.listener), str(settings.api_key), self.temporary),
+                )
+            await backend.signals.start()
+            _tune()
+            with ExitStack() as stack:
+
+                def ready() -> None:
+                    if address and not settings.cluster:
+                        stack.enter_context(folder.published(settings.data_dir, address))
+                    self.on_ready(address)
+
+                # The API outlives the worker's drain, so that clients see the last steps.
+                api_stop = asyncio.Event() if worker else self.stop
+                serving = asyncio.create_task(serve(app, self.listener, api_stop)) if app and self.listener else None
+                try:
+                    if worker and plan:
+                        await worker.run(self.stop, self.hurry, plan.drain_timeout, ready)
+                        api_stop.set()
+                    else:
+                        ready()
+                except BaseException:
+                    api_stop.set()
+                    raise
+                finally:
+                    if serving:
+                        await serving
+
+
+def config_of(settings: Settings) -> Config:
+    return load_config(settings.config_path, required=settings.config is not None)
+
+
+def check_keys(settings: Settings, *, api: bool) -> None:
+    needed = {"COVEY_SECRET_KEY": settings.secret_key, **({"COVEY_API_KEY": settings.api_key} if api else {})}
+    if missing := [name for name, key in needed.items() if key is None]:
+        raise ConfigError(f"Cluster mode needs {' and '.join(missing)}. `covey keygen` makes the keys.")
+    parse_secret_keys(str(settings.secret_key))
+    if api and len(str(settings.api_key)) < SHORTEST_API_KEY:
+        raise ConfigError(f"COVEY_API_KEY must have at least {SHORTEST_API_KEY} characters. `covey keygen` makes one.")
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=4096
+        )
+    except (OSError, TypeError) as error:
+        raise ConfigError(f"Cannot listen on {host}:{port}: {getattr(error, 'strerror', error)}.") from None
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def start_logging(level: int) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(RedactingFormatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    logging.captureWarnings(True)
+    for package in ("covey", "covey_api", "covey_workers", "covey_cli"):
+        logging.getLogger(package).setLevel(level)
+
+
+def _tune() -> None:
+    # Every run in flight and every long poll holds a socket.
+    with suppress(ValueError, OSError):
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    # What is loaded by now lives for good, so the collector need not walk it again.
+    gc.freeze()
+    gc.set_threshold(50_000, 10, 10)

@@ -1,0 +1,95 @@
+"""Runs for a person to read."""
+
+import json
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from covey import Client, Event, Run
+from covey.types import Message
+from covey_cli.output import brief, money, note, plain
+
+_CHILDREN_SHOWN = 25
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def print_answer(run: Run) -> None:
+    """Byte for byte into a pipe or a file, and with nothing that a terminal would obey."""
+    answer = as_text(run.output)
+    print(plain(answer) if sys.stdout.isatty() else answer, flush=True)
+
+
+def cost_tree(client: Client, run: Run, prefix: str = "", indent: str = "") -> Iterator[str]:
+    cost = money(run.cost_usd, run.cost_complete)
+    own = f" (own ${run.own_cost_usd:f})" if run.subagents and run.cost_complete else ""
+    seconds = "" if run.duration_s is None else f"  {run.duration_s:.1f}s"
+    calls = f"{run.usage.model_calls} call{'' if run.usage.model_calls == 1 else 's'}"
+    yield f"{prefix}{run.agent}  {run.status}  {cost}{own}  {calls}{seconds}  {brief(run.input, 40)}"
+    children = client.children(run.id) if run.subagents else []
+    for child in children[:_CHILDREN_SHOWN]:
+        last = child is children[-1]
+        yield from cost_tree(client, child, indent + ("└─ " if last else "├─ "), indent + ("   " if last else "│  "))
+    if len(children) > _CHILDREN_SHOWN:
+        yield f"{indent}└─ and {len(children) - _CHILDREN_SHOWN} more"
+
+
+def transcript(messages: list[Message]) -> Iterator[str]:
+    for message in messages:
+        if message.content is not None:
+            yield f"[{message.role}{' error' * message.is_error}] {plain(message.content)}"
+        for call in message.tool_calls:
+            yield f"[{message.role}] {_call(call.name, call.arguments, 2000)}"
+
+
+def show_progress(events: Iterator[Event]) -> None:
+    """A line on standard error for each step, and on a terminal a spinner for what is happening now."""
+    console = Console(stderr=True, highlight=False, soft_wrap=True)
+    started = finished = 0
+    streamed = ""
+    with console.status("queued") as spinner:
+        for event in events:
+            data, lines, doing = event.data, [], None
+            match event.type:
+                case "run.started" | "run.resumed" | "tool.finished":
+                    doing = "thinking"
+                    if data.get("is_error"):
+                        lines = [f"✗ {brief(data['name'], 64)}: {brief(data['content'], 150)}"]
+                case "model.delta":
+                    doing = streamed = (streamed + data["text"])[-70:]
+                case "model.replied":
+                    lines = [f"→ {_call(call['name'], call['arguments'], 90)}" for call in data["tool_calls"]]
+                case "model.failed":
+                    lines = [f"✗ {data['model']}: {brief(data['message'], 150)}"]
+                    doing = "waiting to try the model again"
+                case "tool.started":
+                    doing = f"running {data['name']}"
+                case "subagents.started":
+                    started += data["count"]
+                    doing = f"waiting for {started - finished} subagents"
+                case "subagent.finished":
+                    finished += 1
+                    doing = f"waiting for {max(0, started - finished)} subagents"
+                    if started <= _CHILDREN_SHOWN or data["status"] != "succeeded" or finished % (started // 10) == 0:
+                        lines = [f"  subagent {finished}{f'/{started}' if started else ''} {data['status']}"]
+            for line in lines:
+                console.print(Text(line))
+            if doing:
+                spinner.update(Text(brief(doing, 70)))
+
+
+def report(client: Client, run: Run) -> None:
+    if run.error:
+        note(f"Error: {run.id} {run.status} ({run.error.code}): {plain(run.error.message)}")
+    else:
+        print_answer(run)
+    note("\n" + "\n".join(cost_tree(client, run)))
+
+
+def _call(name: str, arguments: Any, width: int) -> str:
+    return f"{brief(name, 64)} {brief(json.dumps(arguments, ensure_ascii=False), width)}"

@@ -1,0 +1,51 @@
+"""The store, the broker and the signals of one process, wired together."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from covey.broker import Broker
+from covey.config import Config
+from covey.settings import Settings
+from covey.signals import RedisSignals, Signals, Topic
+from covey.store import Store, schema
+from covey.store.transaction import Effects
+
+
+def database_location(settings: Settings) -> str | Path:
+    return settings.database_url or settings.data_dir / "covey.db"
+
+
+class Backend:
+    def __init__(self, settings: Settings, config: Config) -> None:
+        self.settings = settings
+        self.config = config
+        self.store = Store(database_location(settings), self._announce)
+        self.broker = Broker(settings.redis_url)
+        self.signals = RedisSignals(settings.redis_url) if settings.redis_url else Signals()
+
+    def _announce(self, effects: Effects) -> None:
+        self.broker.publish(effects.dispatches)
+        if effects.appended:
+            self.signals.send(Topic.PROGRESS, {"appended": effects.appended, "settled": effects.settled})
+        if effects.fenced:
+            self.signals.send(Topic.FENCED, effects.fenced)
+
+    def attend_to(self, root_id: str) -> None:
+        """A client cares about this tree, so a server that runs only its clients' work takes it on."""
+        if self.broker.only_roots is not None:
+            self.broker.only_roots.add(root_id)
+
+
+@asynccontextmanager
+async def open_backend(settings: Settings, config: Config) -> AsyncIterator[Backend]:
+    """Embedded mode migrates its own database. A cluster's must have been migrated."""
+    backend = Backend(settings, config)
+    try:
+        await (schema.require_schema if settings.cluster else schema.migrate)(backend.store)
+        yield backend
+    finally:
+        await backend.store.aclose()
+        await asyncio.to_thread(backend.broker.close)
+        await backend.signals.close()

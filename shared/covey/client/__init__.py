@@ -1,0 +1,5 @@
+"""The Python client. `Client` and `AsyncClient` have the same methods, written once in `operations.py`."""
+
+from covey.client.transports import AsyncClient, Client
+
+__all__ = ["AsyncClient", "Client"]

@@ -1,0 +1,123 @@
+"""One exchange with the API: where it is, what its errors mean, and when to try again."""
+
+import json
+import time
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Callable
+from datetime import date
+from typing import Any, TypeVar
+
+import httpx2
+from pydantic import BaseModel, ValidationError
+
+from covey.address import Address, find_address
+from covey.errors import ApiError, Unreachable
+
+M = TypeVar("M", bound=BaseModel)
+
+_TIMEOUT = httpx2.Timeout(75, connect=5).as_dict()
+
+
+class Exchange(ABC):
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        retry_for: float = 30,
+        locate: Callable[[], Address] | None = None,
+    ) -> None:
+        """
+        Args:
+            url: Default: `COVEY_URL`, else the embedded server that holds the data folder.
+            api_key: Default: `COVEY_API_KEY`, else that embedded server's key.
+            retry_for: Seconds to go on trying when an API that has answered before stops answering.
+            locate: Finds the API in place of `url` and `api_key`, at first and after each failure.
+        """
+        self._locate = locate or (lambda: find_address(url, api_key))
+        self._address: Address | None = self._locate()
+        self._first_url = self._address.url
+        self._retry_for = retry_for
+        self._answered = False
+
+    @abstractmethod
+    async def _send(self, request: httpx2.Request) -> httpx2.Response: ...
+
+    @abstractmethod
+    def _stream(self, request: httpx2.Request) -> AsyncGenerator[str, None]:
+        """The data of each server-sent event."""
+
+    @abstractmethod
+    async def _sleep(self, seconds: float) -> None: ...
+
+    def _request(
+        self, method: str, path: str, query: dict[str, Any], body: Any = None, key: str | None = None
+    ) -> httpx2.Request:
+        address = self._address = self._address or self._locate()
+        headers = {"Authorization": f"Bearer {address.api_key}", "Content-Type": "application/json"}
+        return httpx2.Request(
+            method,
+            address.url + path,
+            params={k: _plain(v) if isinstance(v, date) else v for k, v in query.items() if v is not None} or None,
+            headers=headers | ({"Idempotency-Key": key} if key is not None else {}),
+            content=None if body is None else json.dumps(body, default=_plain).encode(),
+            extensions={"timeout": _TIMEOUT},
+        )
+
+    async def _fetch(
+        self, method: str, path: str, body: Any = None, key: str | None = None, *, once: bool = False, **query: Any
+    ) -> bytes:
+        """Tried again on a failure to answer, unless `once`: then a repeat could have a second effect."""
+        outage = Outage(self)
+        while True:
+            try:
+                return self._checked(await self._send(self._request(method, path, query, body, key))).content
+            except (httpx2.TransportError, ApiError, Unreachable) as error:
+                await outage.endure(error, once=once)
+
+    async def _call(self, model: type[M], method: str, path: str, *args: Any, **options: Any) -> M:
+        content = await self._fetch(method, path, *args, **options)
+        try:
+            return model.model_validate_json(content)
+        except ValidationError:
+            raise Unreachable(f"The answer to {method} {path} is not from Covey. Check the URL.") from None
+
+    def _checked(self, response: httpx2.Response) -> httpx2.Response:
+        self._answered = True
+        if response.is_success:
+            return response
+        try:
+            problem = response.json()
+            raise ApiError(response.status_code, problem["code"], problem["detail"])
+        except (ValueError, KeyError, TypeError):
+            raise ApiError(response.status_code, "http_error", f"The API answered {response.status_code}.") from None
+
+
+class Outage:
+    """Paces the tries of one operation while the API does not answer."""
+
+    def __init__(self, client: Exchange) -> None:
+        self._client = client
+        self._began: float | None = None
+
+    async def endure(self, error: Exception, *, once: bool = False) -> None:
+        """Wait for the next try, or raise."""
+        client = self._client
+        if isinstance(error, ApiError) and error.status not in (502, 503, 504):
+            raise error
+        self._began = self._began or time.monotonic()
+        lasted = time.monotonic() - self._began
+        # An API that has never answered is more likely a wrong URL than a restart.
+        if once or lasted >= min(client._retry_for, float("inf") if client._answered else 0.5):
+            if isinstance(error, httpx2.TransportError) and client._address:
+                where = httpx2.URL(client._address.url).copy_with(userinfo=b"")
+                raise Unreachable(f"Cannot reach Covey at {where}: {str(error) or type(error).__name__}") from None
+            raise error
+        client._address = None
+        await client._sleep(min(1, 0.05 + lasted))
+
+
+def _plain(value: object) -> str:
+    if isinstance(value, date):
+        return value.isoformat()
+    raise TypeError(f"{type(value).__name__} is not JSON")

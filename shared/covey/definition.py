@@ -1,0 +1,55 @@
+"""An agent as a run pins it: everything that shapes the loop, and no secret."""
+
+import hashlib
+from functools import cached_property
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from covey.fields import Count, Duration, Label
+
+
+class AgentFields(BaseModel):
+    """What `covey.toml` says of an agent and a run pins."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    model: Label | None = None
+    instructions: str | None = None
+    tools: list[str] = []
+    models: list[str] = []
+    subagents: list[str] = []
+    forbidden_tools: list[str] = []
+    output_schema: dict[str, Any] | None = None
+    max_turns: Count = 50
+    max_repairs: Annotated[int, Field(strict=True, ge=0, le=100)] = 2
+    max_output_tokens: Count = 4096
+    tool_timeout: Duration = 120
+    max_tool_output_bytes: Annotated[int, Field(strict=True, ge=1024, le=16 * 2**20)] = 50_000
+    max_depth: Annotated[int, Field(strict=True, ge=0, le=16)] = 2
+    max_subagents: Count = 100
+
+
+class Definition(AgentFields):
+    check_output: bool = True
+    """False for a fork, which is shown its parent's schema but does not answer to it."""
+
+    @cached_property
+    def json_text(self) -> str:
+        return self.model_dump_json()
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.json_text.encode()).hexdigest()[:32]
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def changed(self, **changes: Any) -> "Definition":
+        return define(self, **changes) if changes else self
+
+
+def define(agent: AgentFields, **changes: Any) -> Definition:
+    # Not `model_copy`, which would carry a cached digest over.
+    fields = {name: value for name, value in vars(agent).items() if name in Definition.model_fields}
+    return Definition.model_construct(**(fields | changes))

@@ -1,0 +1,34 @@
+"""Field types that requests and `covey.toml` share."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_TERM = re.compile(r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d) ?")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
+
+
+def _seconds(value: Any) -> Any:
+    if isinstance(value, str) and len(value) < 50:
+        if value and not _TERM.sub("", value):
+            return sum(float(number) * _UNITS[unit] for number, unit in _TERM.findall(value))
+        if re.fullmatch(r"-?\d+(\.\d+)?", value):
+            return float(value)
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise ValueError('expected seconds, or text such as "90s", "10m" or "1h30m"')
+    return value
+
+
+def _printable(value: str) -> str:
+    if _CONTROL.search(value):
+        raise ValueError("must not contain control characters")
+    return value
+
+
+Duration = Annotated[float, Field(gt=0, le=366 * 86400, allow_inf_nan=False), BeforeValidator(_seconds)]
+Label = Annotated[str, Field(min_length=1, max_length=255), AfterValidator(_printable)]
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
+Name = Annotated[str, Field(pattern=NAME_PATTERN)]
+Count = Annotated[int, Field(strict=True, ge=1, le=1_000_000)]

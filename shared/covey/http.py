@@ -1,0 +1,27 @@
+"""The HTTP client for many requests at once."""
+
+import ssl
+from functools import cache
+from typing import Any
+
+import httpx2
+
+
+@cache
+def tls_context() -> ssl.SSLContext:
+    """Shared, because building one blocks for tens of milliseconds. Honours `SSL_CERT_FILE` and `SSL_CERT_DIR`."""
+    return httpx2.create_ssl_context()
+
+
+def concurrent_client(**options: Any) -> httpx2.AsyncClient:
+    """httpx2 on aiohttp's connections, with no limit on their number. Honours the proxy variables."""
+    from httpx_aiohttp.httpx2.client import Httpx2AiohttpClient
+
+    # Servers commonly close an idle connection after five seconds. Letting go first avoids a race with that.
+    limits = httpx2.Limits(max_connections=None, keepalive_expiry=4)
+    return Httpx2AiohttpClient(**{"verify": tls_context(), "limits": limits, **options})
+
+
+def options_for(url: str) -> dict[str, Any]:
+    """For a client of one server. A key for a server on this machine must not travel through a proxy."""
+    return {"verify": tls_context(), "trust_env": httpx2.URL(url).host not in ("127.0.0.1", "localhost", "::1")}

@@ -1,0 +1,18 @@
+"""Identifiers that sort in order of creation."""
+
+import secrets
+import time
+
+_latest = 0
+
+
+def new_id(prefix: str) -> str:
+    """Strictly increasing within a process, so that children sort in input order even if the clock steps back."""
+    global _latest
+    _latest = max(time.time_ns() // 1000, _latest + 1)
+    return f"{prefix}_{_latest:014x}{secrets.token_hex(6)}"
+
+
+def call_id(run_id: str, turn: int, index: int) -> str:
+    """A tool call's id, the same on every replay. Providers' own ids are not always unique."""
+    return f"call_{run_id.removeprefix('run_')}_{turn}_{index}"

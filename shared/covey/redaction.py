@@ -1,0 +1,37 @@
+"""Keeps the credentials that this process holds out of logs, errors and tool output."""
+
+import logging
+
+from covey.text import scrub
+
+# A short secret may be an ordinary word ("postgres"), and masking that in data would corrupt the data.
+_SHORTEST_IN_DATA = 16
+_SHORTEST_IN_DIAGNOSTICS = 6
+
+_secrets: tuple[str, ...] = ()
+
+
+def remember(*secrets: str | None) -> None:
+    global _secrets
+    _secrets = tuple(sorted({*_secrets, *filter(None, secrets)}, key=len, reverse=True))
+
+
+def redact(text: str, shortest: int = _SHORTEST_IN_DATA) -> str:
+    for secret in _secrets:
+        if len(secret) >= shortest:
+            text = text.replace(secret, "[redacted]")
+    return text
+
+
+def diagnostic(text: str) -> str:
+    """An error message from outside code, fit to store and show: one line, bounded, with no credential."""
+    return " ".join(redact(scrub(text), _SHORTEST_IN_DIAGNOSTICS).split())[:2000]
+
+
+def describe(error: BaseException) -> str:
+    return diagnostic(f"{type(error).__name__}: {error}".removesuffix(": "))
+
+
+class RedactingFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return redact(super().format(record), _SHORTEST_IN_DIAGNOSTICS)

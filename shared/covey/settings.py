@@ -1,0 +1,85 @@
+"""Settings from the environment and `.env`."""
+
+from pathlib import Path
+from typing import Annotated, Self
+from urllib.parse import unquote, urlsplit
+
+from dotenv import load_dotenv
+from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from covey import redaction
+from covey.errors import ConfigError, describe_problems
+
+_SCHEMES = {
+    "database_url": ("postgresql", "postgres"),
+    "redis_url": ("redis", "rediss"),
+    "url": ("http", "https"),
+    "public_url": ("http", "https"),
+}
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="COVEY_",
+        env_ignore_empty=True,
+        env_file=".env",
+        env_file_encoding="utf-8-sig",
+        extra="ignore",
+        str_strip_whitespace=True,
+    )
+
+    config: Path | None = None
+    data_dir: Path = Path(".covey")
+    database_url: str | None = Field(default=None, repr=False)
+    redis_url: str | None = Field(default=None, repr=False)
+    secret_key: str | None = Field(default=None, repr=False)
+    api_key: str | None = Field(default=None, repr=False, pattern=r"^[!-~]+$")
+    url: str | None = None
+    public_url: str | None = None
+    lease_seconds: Annotated[float, Field(ge=1, le=3600)] = 10
+    stall_seconds: Annotated[float, Field(ge=1)] = 300
+
+    @property
+    def cluster(self) -> bool:
+        return self.database_url is not None
+
+    @property
+    def config_path(self) -> Path:
+        return self.config or Path("covey.toml")
+
+    @field_validator(*_SCHEMES)
+    @classmethod
+    def _well_formed(cls, url: str | None, info: ValidationInfo) -> str | None:
+        schemes = _SCHEMES[str(info.field_name)]
+        try:
+            if url is None or (urlsplit(url).scheme in schemes and urlsplit(url).port != 0):
+                return url
+        except ValueError:
+            pass  # Its message would quote a part of the URL, which may be a password.
+        raise ValueError(f"expected a URL such as {schemes[0]}://host:port")
+
+    @model_validator(mode="after")
+    def _both_or_neither(self) -> Self:
+        if (self.database_url is None) != (self.redis_url is None):
+            raise ValueError("set both COVEY_DATABASE_URL and COVEY_REDIS_URL for cluster mode, or neither")
+        return self
+
+    def remember_secrets(self) -> None:
+        redaction.remember(self.api_key, *(self.secret_key or "").replace(" ", "").split(","))
+        for url in filter(None, (self.database_url, self.redis_url)):
+            if password := urlsplit(url).password:
+                redaction.remember(url, password, unquote(password))
+
+
+def load_settings(*, export: bool = False) -> Settings:
+    """With `export`, `.env` also enters the environment, where providers and `${VAR}` look for their keys."""
+    try:
+        if export:
+            load_dotenv(".env", encoding="utf-8-sig")
+        return Settings()
+    except UnicodeDecodeError:
+        raise ConfigError(".env is not UTF-8 text. Save it as UTF-8.") from None
+    except ValidationError as error:
+        named = [{**e, "loc": [f"COVEY_{str(part).upper()}" for part in e["loc"]]} for e in error.errors()]
+        raise ConfigError(describe_problems(named)) from None

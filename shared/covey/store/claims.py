@@ -1,0 +1,176 @@
+"""A worker's hold on a run: claim it, write its steps, and let it go. Every write is fenced by the claim's epoch."""
+
+import random
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from sqlalchemy import bindparam, select
+
+from covey.errors import CoveyError
+from covey.journal import Note
+from covey.store import endings, groups, ledger, waits
+from covey.store.ledger import Attempt, Charge
+from covey.store.moves import enqueue, leave
+from covey.store.sql import Query, insert_into
+from covey.store.state import RunState, earliest, root_of
+from covey.store.store import Store
+from covey.store.tables import outputs, runs
+from covey.store.transaction import Transaction
+from covey.store.waits import Want
+from covey.types import RunError, RunStatus, WaitKind
+
+# How many runs that have seen this many crashes may share a worker. Narrowing the group finds the guilty one
+# without making a thousand bystanders of two unrelated crashes go in single file.
+_SUSPECTS_AT_ONCE = {2: 16}
+_SUSPECT_AFTER = 2
+
+
+class Fenced(CoveyError):
+    """The run was cancelled, timed out or given to another worker. Its costs were recorded, and nothing else."""
+
+
+class Claim(NamedTuple):
+    run_id: str
+    epoch: int
+    path: str
+    parent_id: str | None
+    deadline: float | None
+    seq: int
+    crashes: int
+
+    @property
+    def root_id(self) -> str:
+        return root_of(self.path)
+
+    @property
+    def depth(self) -> int:
+        return self.path.count("/")
+
+
+@dataclass
+class Progress:
+    """What a run has done since its last commit."""
+
+    notes: list[Note] = field(default_factory=list)
+    charges: list[Charge] = field(default_factory=list)
+    outputs: dict[str, bytes] = field(default_factory=dict)
+    attempt: Attempt | None = None
+    cleared: bool = False
+    """It has been through a whole turn, so it did not cause the crashes that it saw."""
+
+
+Then = Callable[[Transaction, RunState], Awaitable[None]]
+
+_KEEP_OUTPUT = insert_into(outputs)
+_SUSPECTS = Query(select(runs.c.crashes).where(runs.c.owner == bindparam("worker"), runs.c.crashes >= _SUSPECT_AFTER))
+
+
+async def claim_run(store: Store, run_id: str, worker_id: str) -> Claim | None:
+    """None if there is nothing to do, as on a duplicate delivery."""
+
+    async def apply(tx: Transaction) -> Claim | None:
+        run = await tx.run(run_id)
+        if run is None or run.status != RunStatus.QUEUED:
+            return None
+        if run.overdue(tx.now):
+            await endings.time_out(tx, run)
+            return None
+        if run.crashes >= _SUSPECT_AFTER and not await _room_for_suspect(tx, run, worker_id):
+            leave(tx, run, RunStatus.WAITING)
+            waits.open_wait(tx, run, Want(WaitKind.TIMER, "suspect", tx.now + 1 + random.random()))
+            return None
+        run.status, run.owner, run.queued_at, run.epoch = RunStatus.RUNNING, worker_id, None, run.epoch + 1
+        if run.started_at is None:
+            run.started_at = tx.now
+            run.deadline = earliest(run.deadline, run.timeout and tx.now + run.timeout)
+        tx.announce(run, "run.started" if run.epoch == 1 else "run.resumed")
+        return Claim(run.id, run.epoch, run.path, run.parent_id, run.deadline, run.seq, run.crashes)
+
+    return await store.write(apply, [run_id], patient=True)
+
+
+async def _room_for_suspect(tx: Transaction, run: RunState, worker_id: str) -> bool:
+    together = [run.crashes, *(row[0] for row in await tx.fetch(_SUSPECTS, worker=worker_id))]
+    return len(together) <= _SUSPECTS_AT_ONCE.get(max(together), 1)
+
+
+async def commit_progress(
+    store: Store, claim: Claim, progress: Progress, then: Then | None = None, lock: Sequence[str | None] = ()
+) -> int:
+    """Make the progress durable, and do `then` in the same transaction. Returns the journal's length."""
+    seq = await send_progress(store, claim, progress, then, lock)
+    if seq is None:
+        raise Fenced(claim.run_id)
+    return seq
+
+
+def send_progress(
+    store: Store, claim: Claim, progress: Progress, then: Then | None = None, lock: Sequence[str | None] = ()
+) -> Awaitable[int | None]:
+    """Takes its place in the order of writes at once, whether or not the result is awaited."""
+
+    async def apply(tx: Transaction) -> int | None:
+        run = await tx.existing(claim.run_id)
+        for charge in progress.charges:
+            ledger.settle(tx, run, claim.epoch, charge)
+        if not run.owned_in(claim.epoch):
+            return None
+        for note in progress.notes:
+            tx.append(run, note)
+        for call_id, content in progress.outputs.items():
+            tx.insert(_KEEP_OUTPUT, {"call_id": call_id, "run_id": run.id, "content": content})
+        if progress.attempt:
+            ledger.open_call(tx, run, progress.attempt)
+        if progress.cleared:
+            run.crashes = 0
+        if then:
+            await then(tx, run)
+        return run.seq
+
+    return store.write(apply, [*lock, claim.run_id], patient=True)
+
+
+async def finish_run(
+    store: Store, claim: Claim, progress: Progress, *, output: str | None = None, error: RunError | None = None
+) -> None:
+    async def then(tx: Transaction, run: RunState) -> None:
+        await endings.end(tx, run, RunStatus.FAILED if error else RunStatus.SUCCEEDED, error, output)
+
+    await commit_progress(store, claim, progress, then, [claim.parent_id])
+
+
+async def time_out_run(store: Store, claim: Claim, progress: Progress) -> None:
+    await commit_progress(store, claim, progress, endings.time_out, [claim.parent_id])
+
+
+async def hand_back_run(store: Store, claim: Claim, progress: Progress) -> None:
+    async def then(tx: Transaction, run: RunState) -> None:
+        tx.announce(run, "run.requeued", reason="shutdown")
+        enqueue(tx, run)
+
+    await commit_progress(store, claim, progress, then)
+
+
+async def park_run(store: Store, claim: Claim, progress: Progress, wants: Sequence[Want]) -> None:
+    """Wait for any of `wants`. Each is checked again under the lock, so one that came true first is not missed."""
+
+    async def then(tx: Transaction, run: RunState) -> None:
+        unmet = [want for want in wants if not await _is_met(tx, want)]
+        await waits.want_only(tx, run, unmet)
+        if len(unmet) < len(wants):
+            enqueue(tx, run)
+        else:
+            leave(tx, run, RunStatus.WAITING)
+            tx.announce(run, "run.waiting")
+
+    await commit_progress(store, claim, progress, then)
+
+
+async def _is_met(tx: Transaction, want: Want) -> bool:
+    match want.kind:
+        case WaitKind.TIMER:
+            return want.due_at is None or want.due_at <= tx.now
+        case WaitKind.CHILDREN:
+            group = await groups.find(tx, want.subject)
+            return group is None or group["finished"] == group["total"]

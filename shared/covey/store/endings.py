@@ -1,0 +1,106 @@
+"""How runs end, and how an ended run is taken up again."""
+
+from sqlalchemy import bindparam
+
+from covey.errors import ApiError, not_found
+from covey.journal import RunRetried
+from covey.store import groups, waits
+from covey.store.moves import enqueue, leave
+from covey.store.sql import below, update_by_key
+from covey.store.state import HELD, RunState
+from covey.store.store import Store
+from covey.store.tables import runs
+from covey.store.transaction import Transaction, locking
+from covey.text import dump
+from covey.types import RunError, RunStatus
+
+_RESULT = update_by_key(runs, ["output", "error"])
+_UNFINISHED_BELOW = locking(
+    below(runs.c.path, bindparam("path", type_=runs.c.path.type)),
+    runs.c.parent_id.is_not(None),
+    runs.c.finished_at.is_(None),
+)
+
+
+async def end(
+    tx: Transaction, run: RunState, status: RunStatus, error: RunError | None = None, output: str | None = None
+) -> None:
+    """Bring an unfinished run to a final state, and its unfinished descendants with it."""
+    await _end_one(tx, run, status, error, output)
+    # Look again after each round: a descendant may have committed children while we waited for its lock.
+    while run.children and (descendants := await tx.lock_matching(_UNFINISHED_BELOW, path=run.path)):
+        for descendant in descendants:
+            if status is RunStatus.TIMED_OUT:
+                await _end_one(tx, descendant, status, _timeout_error(descendant))
+            else:
+                reason = RunError(code="cancelled", message=f"Stopped because {run.id} ended as {status}.")
+                await _end_one(tx, descendant, RunStatus.CANCELLED, reason)
+
+
+async def time_out(tx: Transaction, run: RunState) -> None:
+    await end(tx, run, RunStatus.TIMED_OUT, _timeout_error(run))
+
+
+def _timeout_error(run: RunState) -> RunError:
+    if run.started_at is None:
+        return RunError(code="not_started", message="The deadline passed before this run could start.")
+    return RunError(code="timeout", message="The run did not finish before its deadline.")
+
+
+async def _end_one(
+    tx: Transaction, run: RunState, status: RunStatus, error: RunError | None, output: str | None = None
+) -> None:
+    if run.status == RunStatus.RUNNING and status in (RunStatus.CANCELLED, RunStatus.TIMED_OUT):
+        tx.effects.fenced[run.id] = run.epoch
+    had_place = run.status != HELD
+    leave(tx, run, status)
+    run.finished_at = tx.now
+    tx.update(_RESULT, {"key_id": run.id, "output": output, "error": error and dump(error)})
+    await waits.want_only(tx, run, [])
+    tx.announce(run, f"run.{status}", error=error)
+    tx.effects.settled.append(run.id)
+    if run.group_id:
+        groups.member_finished(tx, run.group_id, had_place=had_place)
+    if run.parent_id and not (parent := await tx.existing(run.parent_id)).final:
+        tx.announce(parent, "subagent.finished", run_id=run.id, call_id=run.group_id, status=status)
+
+
+async def cancel_run(store: Store, tenant: str, run_id: str, parent_id: str | None) -> None:
+    """Cancel a run and its descendants. A run that has already ended stays as it is."""
+
+    async def apply(tx: Transaction) -> None:
+        run = await _of_tenant(tx, tenant, run_id)
+        if not run.final:
+            await end(tx, run, RunStatus.CANCELLED, RunError(code="cancelled", message="Cancelled by request."))
+
+    await store.write(apply, [parent_id, run_id])
+
+
+async def retry_run(store: Store, tenant: str, run_id: str) -> None:
+    """Continue a root run that ended without an answer, from its last step."""
+
+    async def apply(tx: Transaction) -> None:
+        run = await _of_tenant(tx, tenant, run_id)
+        if run.parent_id:
+            raise ApiError(409, "not_retryable", f"{run_id} is a subagent. Retry its root, {run.root_id}.")
+        if not run.final or run.status == RunStatus.SUCCEEDED:
+            raise ApiError(409, "not_retryable", f"Only a failed, timed-out or cancelled run can be retried: {run_id}.")
+        revive(tx, run, deadline=None)
+        enqueue(tx, run)
+
+    await store.write(apply, [run_id])
+
+
+def revive(tx: Transaction, run: RunState, deadline: float | None) -> None:
+    """Make a final run held again. Its timeout and its turns start over."""
+    run.status, run.deadline, run.started_at, run.finished_at, run.crashes = HELD, deadline, None, None, 0
+    run.retries += 1
+    tx.update(_RESULT, {"key_id": run.id, "output": None, "error": None})
+    tx.append(run, RunRetried().note())
+
+
+async def _of_tenant(tx: Transaction, tenant: str, run_id: str) -> RunState:
+    run = await tx.run(run_id)
+    if run is None or run.tenant != tenant:
+        raise not_found("run", run_id)
+    return run

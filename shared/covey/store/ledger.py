@@ -1,0 +1,89 @@
+"""The ledger: a row is opened before each model call, and settled after it whoever owns the run by then."""
+
+import time
+from dataclasses import dataclass
+from enum import StrEnum
+
+from sqlalchemy import bindparam, update
+
+from covey.store.sql import Query, insert_into, update_by_key, word
+from covey.store.state import RunState
+from covey.store.tables import ledger
+from covey.store.transaction import Transaction
+
+TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+
+
+class CallStatus(StrEnum):
+    OPEN = "open"
+    ANSWERED = "answered"
+    REFUSED = "refused"
+    """Never sent, or answered with an error: not billed."""
+    CUT_OFF = "cut_off"
+    """Sent, with no whole answer: the provider may have billed it."""
+    FEE = "fee"
+    """Not a model call, but a cost that a tool reported."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    number: int
+    model: str
+
+
+@dataclass(frozen=True)
+class Charge:
+    """How the attempt of this number ended, or a fee. A `cost` of None is unknown."""
+
+    number: int
+    status: CallStatus
+    cost: int | None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+
+
+_INSERT = insert_into(ledger)
+_SETTLE = update_by_key(ledger, ("status", "cost", *TOKENS))
+_CUT_OFF = Query(
+    update(ledger)
+    .where(ledger.c.run_id == bindparam("run"), ledger.c.epoch == bindparam("of_epoch"))
+    .where(ledger.c.status == word(CallStatus.OPEN))
+    .values(status=word(CallStatus.CUT_OFF))
+)
+
+
+def open_call(tx: Transaction, run: RunState, attempt: Attempt) -> None:
+    run.open_calls += 1
+    _insert(tx, run, run.epoch, attempt.model, Charge(attempt.number, CallStatus.OPEN, None))
+
+
+def settle(tx: Transaction, run: RunState, epoch: int, charge: Charge) -> None:
+    run.cost += charge.cost or 0
+    if charge.status is CallStatus.FEE:
+        return _insert(tx, run, epoch, None, charge)
+    if run.owned_in(epoch):
+        run.open_calls -= 1
+    else:
+        run.model_calls -= 1  # A late result: take back what `cut_off_open_calls` assumed.
+        run.unknown_costs -= 1
+    run.model_calls += charge.status is not CallStatus.REFUSED
+    run.unknown_costs += charge.cost is None
+    for name in TOKENS:
+        setattr(run, name, getattr(run, name) + getattr(charge, name))
+    return tx.update(_SETTLE, {**vars(charge), "key_run_id": run.id, "key_epoch": epoch, "key_number": charge.number})
+
+
+def cut_off_open_calls(tx: Transaction, run: RunState) -> None:
+    if run.open_calls:
+        tx.update(_CUT_OFF, {"run": run.id, "of_epoch": run.epoch})
+        run.model_calls += run.open_calls
+        run.unknown_costs += run.open_calls
+        run.open_calls = 0
+
+
+def _insert(tx: Transaction, run: RunState, epoch: int, model: str | None, charge: Charge) -> None:
+    owner = {"run_id": run.id, "path": run.path, "tenant": run.tenant, "user_id": run.user_id, "agent": run.agent}
+    day = time.strftime("%Y-%m-%d", time.gmtime(tx.now))
+    tx.insert(_INSERT, {**vars(charge), **owner, "epoch": epoch, "model": model, "at": tx.now, "day": day})

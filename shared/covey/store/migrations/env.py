@@ -1,0 +1,8 @@
+"""Alembic's entry point. `covey.store.schema` supplies the connection and its transaction."""
+
+from alembic import context
+
+from covey.store.schema import VERSION_TABLE
+
+context.configure(connection=context.config.attributes["connection"], version_table=VERSION_TABLE)
+context.run_migrations()

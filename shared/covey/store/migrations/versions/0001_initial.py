@@ -1,0 +1,161 @@
+"""The initial schema."""
+
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+KEY = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+
+
+def _where(condition: str) -> dict[str, Any]:
+    return {"postgresql_where": sa.text(condition), "sqlite_where": sa.text(condition)}
+
+
+def upgrade() -> None:
+    op.create_table(
+        "definitions",
+        sa.Column("digest", KEY, nullable=False),
+        sa.Column("body", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("digest"),
+    )
+    op.create_table(
+        "journal",
+        sa.Column("run_id", KEY, nullable=False),
+        sa.Column("seq", sa.Integer(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("data", sa.Text(), nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("run_id", "seq"),
+    )
+    op.create_table(
+        "ledger",
+        sa.Column("run_id", KEY, nullable=False),
+        sa.Column("epoch", sa.Integer(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("path", KEY, nullable=False),
+        sa.Column("tenant", KEY, nullable=False),
+        sa.Column("user_id", KEY, nullable=True),
+        sa.Column("agent", KEY, nullable=False),
+        sa.Column("model", KEY, nullable=True),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("day", KEY, nullable=False),
+        sa.Column("status", KEY, nullable=False),
+        sa.Column("cost", sa.BigInteger(), nullable=True),
+        sa.Column("input_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("output_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("cache_read_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("cache_write_tokens", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("run_id", "epoch", "number"),
+    )
+    op.create_index("ledger_by_time", "ledger", ["tenant", "at"], unique=False)
+    op.create_table(
+        "outputs",
+        sa.Column("call_id", KEY, nullable=False),
+        sa.Column("run_id", KEY, nullable=False),
+        sa.Column("content", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("call_id"),
+    )
+    op.create_table(
+        "run_groups",
+        sa.Column("id", KEY, nullable=False),
+        sa.Column("parent_id", KEY, nullable=False),
+        sa.Column("total", sa.Integer(), nullable=False),
+        sa.Column("finished", sa.Integer(), nullable=False),
+        sa.Column("width", sa.Integer(), nullable=False),
+        sa.Column("active", sa.Integer(), nullable=False),
+        sa.Column("round", sa.Integer(), nullable=False),
+        sa.CheckConstraint("finished <= total AND active BETWEEN 0 AND width", name="run_groups_counts"),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
+        "runs",
+        sa.Column("id", KEY, nullable=False),
+        sa.Column("tenant", KEY, nullable=False),
+        sa.Column("user_id", KEY, nullable=True),
+        sa.Column("agent", KEY, nullable=False),
+        sa.Column("definition", KEY, nullable=False),
+        sa.Column("input", sa.Text(), nullable=False),
+        sa.Column("meta", sa.Text(), nullable=False),
+        sa.Column("stream", sa.Boolean(), nullable=False),
+        sa.Column("queue", KEY, nullable=False),
+        sa.Column("priority", KEY, nullable=False),
+        sa.Column("timeout", sa.Double(), nullable=True),
+        sa.Column("idempotency_key", KEY, nullable=True),
+        sa.Column("request_digest", sa.Text(), nullable=True),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("path", KEY, nullable=False),
+        sa.Column("parent_id", KEY, nullable=True),
+        sa.Column("group_id", KEY, nullable=True),
+        sa.Column("fork_turn", sa.Integer(), nullable=True),
+        sa.Column("status", KEY, nullable=False),
+        sa.Column("epoch", sa.Integer(), nullable=False),
+        sa.Column("owner", KEY, nullable=True),
+        sa.Column("seq", sa.Integer(), nullable=False),
+        sa.Column("queued_at", sa.Double(), nullable=True),
+        sa.Column("started_at", sa.Double(), nullable=True),
+        sa.Column("finished_at", sa.Double(), nullable=True),
+        sa.Column("deadline", sa.Double(), nullable=True),
+        sa.Column("crashes", sa.Integer(), nullable=False),
+        sa.Column("retries", sa.Integer(), nullable=False),
+        sa.Column("open_waits", sa.Integer(), nullable=False),
+        sa.Column("children", sa.Integer(), nullable=False),
+        sa.Column("tree_size", sa.Integer(), nullable=False),
+        sa.Column("output", sa.Text(), nullable=True),
+        sa.Column("error", sa.Text(), nullable=True),
+        sa.Column("cost", sa.BigInteger(), nullable=False),
+        sa.Column("model_calls", sa.Integer(), nullable=False),
+        sa.Column("open_calls", sa.Integer(), nullable=False),
+        sa.Column("unknown_costs", sa.Integer(), nullable=False),
+        sa.Column("input_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("output_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("cache_read_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("cache_write_tokens", sa.BigInteger(), nullable=False),
+        sa.CheckConstraint(
+            "(status = 'running') = (owner IS NOT NULL) AND (status = 'queued') = (queued_at IS NOT NULL)",
+            name="runs_state",
+        ),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index(
+        "runs_by_key", "runs", ["tenant", "idempotency_key"], unique=True, **_where("idempotency_key IS NOT NULL")
+    )
+    op.create_index("runs_by_parent", "runs", ["parent_id", "id"], unique=False, **_where("parent_id IS NOT NULL"))
+    op.create_index("runs_by_path", "runs", ["path"], unique=False, **_where("parent_id IS NOT NULL"))
+    op.create_index("runs_by_tenant", "runs", ["tenant", "id"], unique=False)
+    op.create_index(
+        "runs_due", "runs", ["deadline"], unique=False, **_where("deadline IS NOT NULL AND finished_at IS NULL")
+    )
+    op.create_index("runs_held", "runs", ["group_id", "id"], unique=False, **_where("status = 'held'"))
+    op.create_index(
+        "runs_queued", "runs", ["queue", "priority", "queued_at"], unique=False, **_where("queued_at IS NOT NULL")
+    )
+    op.create_index("runs_running", "runs", ["owner"], unique=False, **_where("owner IS NOT NULL"))
+    op.create_table(
+        "waits",
+        sa.Column("id", KEY, nullable=False),
+        sa.Column("run_id", KEY, nullable=False),
+        sa.Column("path", KEY, nullable=False),
+        sa.Column("tenant", KEY, nullable=False),
+        sa.Column("kind", KEY, nullable=False),
+        sa.Column("subject", KEY, nullable=False),
+        sa.Column("due_at", sa.Double(), nullable=True),
+        sa.Column("outcome", KEY, nullable=True),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("waits_by_path", "waits", ["path"], unique=False, **_where("outcome IS NULL"))
+    op.create_index("waits_due", "waits", ["due_at"], unique=False, **_where("outcome IS NULL"))
+    op.create_table(
+        "workers",
+        sa.Column("id", KEY, nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("queues", sa.Text(), nullable=False),
+        sa.Column("concurrency", sa.Integer(), nullable=False),
+        sa.Column("started_at", sa.Double(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )

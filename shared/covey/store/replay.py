@@ -1,0 +1,83 @@
+"""Reads of what a run was asked and what it has done."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import from_json
+from sqlalchemy import Integer, bindparam, func, select
+
+from covey.journal import STEPS, Entry
+from covey.store.sql import Query, among
+from covey.store.store import Store
+from covey.store.tables import definitions, journal, outputs, runs
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """The part of a run that never changes."""
+
+    id: str
+    tenant: str
+    user_id: str | None
+    agent: str
+    definition: str
+    queue: str
+    priority: str
+    stream: bool
+    parent_id: str | None
+    fork_turn: int | None
+    created_at: float
+    input: str
+    meta: Mapping[str, Any]
+
+
+_entries = select(journal.c.seq, journal.c.kind, journal.c.data, journal.c.at).order_by(journal.c.seq)
+_of_run = journal.c.run_id == bindparam("run")
+
+_ASSIGNMENTS = Query(select(*(runs.c[name] for name in Assignment.__annotations__)).where(among(runs.c.id, "ids")))
+_DEFINITION = Query(select(definitions.c.body).where(definitions.c.digest == bindparam("digest")))
+_STEPS = Query(_entries.where(_of_run, among(journal.c.kind, "kinds")))
+_RANGE = Query(_entries.where(_of_run, journal.c.seq > bindparam("after"), journal.c.seq <= bindparam("until")))
+_OUTPUT = Query(
+    select(
+        func.substr(outputs.c.content, bindparam("start", type_=Integer), bindparam("size", type_=Integer)),
+        func.length(outputs.c.content),
+        outputs.c.run_id,
+    ).where(outputs.c.call_id == bindparam("call"))
+)
+
+
+async def read_assignment(store: Store, run_id: str) -> Assignment:
+    return await store.load(_assignments, run_id)
+
+
+async def _assignments(store: Store, ids: list[str]) -> Sequence[Assignment]:
+    found = {}
+    for *plain, text, meta in await store.fetch(_ASSIGNMENTS, ids=ids):
+        values = [*plain, from_json(text), from_json(meta)]
+        found[plain[0]] = Assignment(*values)
+    return [found[run_id] for run_id in ids]
+
+
+async def read_definition(store: Store, digest: str) -> str:
+    [(body,)] = await store.fetch(_DEFINITION, digest=digest)
+    return str(body)
+
+
+async def read_steps(store: Store, run_id: str) -> list[Entry]:
+    return [Entry(*row) for row in await store.fetch(_STEPS, run=run_id, kinds=list(STEPS))]
+
+
+async def read_entries(store: Store, run_id: str, after: int, until: int) -> list[Entry]:
+    return [Entry(*row) for row in await store.fetch(_RANGE, run=run_id, after=after, until=until)]
+
+
+async def read_output(
+    store: Store, run_ids: Sequence[str], call_id: str, offset: int, size: int
+) -> tuple[bytes, int] | None:
+    """A slice of an output that one of these runs kept, and the output's whole length."""
+    for content, length, run_id in await store.fetch(_OUTPUT, call=call_id, start=offset + 1, size=size):
+        if run_id in run_ids:
+            return content, length
+    return None

@@ -1,0 +1,78 @@
+"""A run's row while a transaction holds its lock."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from covey.types import RunStatus
+
+HELD = "held"
+"""Stored status of a run that waits for its `start_at` or for a place in its group's window. Callers see `queued`."""
+
+
+@dataclass(slots=True)
+class RunState:
+    id: str
+    tenant: str
+    user_id: str | None
+    agent: str
+    queue: str
+    priority: str
+    timeout: float | None
+    path: str
+    parent_id: str | None
+    group_id: str | None
+
+    # Operations assign to the fields from here on, and the transaction writes back what changed.
+    status: str = HELD
+    epoch: int = 0
+    owner: str | None = None
+    seq: int = 0
+    queued_at: float | None = None
+    started_at: float | None = None
+    finished_at: float | None = None
+    deadline: float | None = None
+    crashes: int = 0
+    retries: int = 0
+    open_waits: int = 0
+    children: int = 0
+    tree_size: int = 0
+    cost: int = 0
+    model_calls: int = 0
+    open_calls: int = 0
+    unknown_costs: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+
+    stored: tuple[Any, ...] = field(default=(), repr=False)
+
+    @property
+    def final(self) -> bool:
+        return self.finished_at is not None
+
+    @property
+    def root_id(self) -> str:
+        return root_of(self.path)
+
+    def owned_in(self, epoch: int) -> bool:
+        return self.status == RunStatus.RUNNING and self.epoch == epoch
+
+    def overdue(self, now: float) -> bool:
+        return self.deadline is not None and self.deadline <= now
+
+
+COLUMNS = [column.name for column in fields(RunState)][:-1]
+MUTABLE = COLUMNS[COLUMNS.index("status") :]
+
+
+def root_of(path: str) -> str:
+    return path.partition("/")[0]
+
+
+def public_status(stored: str) -> RunStatus:
+    return RunStatus.QUEUED if stored == HELD else RunStatus(stored)
+
+
+def earliest(*times: float | None) -> float | None:
+    return min((time for time in times if time is not None), default=None)

@@ -1,0 +1,125 @@
+"""How runs come to exist."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import bindparam, select
+
+from covey.definition import Definition
+from covey.errors import ApiError
+from covey.ids import new_id
+from covey.store import waits
+from covey.store.database import Duplicate
+from covey.store.moves import enqueue
+from covey.store.sql import Query
+from covey.store.state import RunState
+from covey.store.store import Store
+from covey.store.tables import definitions, runs
+from covey.store.transaction import Transaction
+from covey.text import dump
+from covey.types import Priority, WaitKind
+
+
+@dataclass(frozen=True)
+class NewRun:
+    tenant: str
+    agent: str
+    definition: Definition
+    input: str
+    queue: str
+    user: str | None = None
+    priority: str = Priority.NORMAL
+    timeout: float | None = None
+    stream: bool = False
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    fork_turn: int | None = None
+
+
+@dataclass(frozen=True)
+class Idempotency:
+    key: str
+    request_digest: str
+
+
+_PIN = Query(lambda insert: insert(definitions).inline().on_conflict_do_nothing())
+_BY_KEY = Query(
+    select(runs.c.id, runs.c.request_digest).where(
+        runs.c.tenant == bindparam("tenant"), runs.c.idempotency_key == bindparam("key")
+    )
+)
+
+
+async def submit_run(
+    store: Store,
+    new: NewRun,
+    *,
+    start_at: float | None = None,
+    idempotency: Idempotency | None = None,
+    on_id: Callable[[str], None] = lambda _: None,
+) -> str:
+    """Store a root run and queue it. A key that was used before returns the run that it made.
+
+    `on_id` learns the id before the run is published.
+    """
+
+    async def apply(tx: Transaction) -> str:
+        if new.definition.digest not in store.stored_definitions:
+            pin(tx, new.definition)
+        run = create(tx, new, idempotency=idempotency)
+        on_id(run.id)
+        if start_at is not None and start_at > tx.now:
+            waits.open_wait(tx, run, waits.Want(WaitKind.TIMER, due_at=start_at))
+        else:
+            enqueue(tx, run)
+        return run.id
+
+    try:
+        run_id = await store.write(apply)
+    except Duplicate:
+        if idempotency is None:
+            raise
+        [(earlier, digest)] = await store.fetch(_BY_KEY, tenant=new.tenant, key=idempotency.key)
+        if digest != idempotency.request_digest:
+            raise ApiError(
+                422, "idempotency_key_reused", "This Idempotency-Key was already used for a different request."
+            ) from None
+        on_id(earlier)
+        return str(earlier)
+    if len(store.stored_definitions) < 10_000:
+        store.stored_definitions.add(new.definition.digest)
+    return run_id
+
+
+def pin(tx: Transaction, definition: Definition) -> None:
+    tx.insert(_PIN, {"digest": definition.digest, "body": definition.json_text})
+
+
+def create(
+    tx: Transaction,
+    new: NewRun,
+    *,
+    parent: RunState | None = None,
+    group_id: str | None = None,
+    idempotency: Idempotency | None = None,
+) -> RunState:
+    """A new run, held."""
+    run_id = new_id("run")
+    path, parent_id = (f"{parent.path}/{run_id}", parent.id) if parent else (run_id, None)
+    run = RunState(
+        run_id, new.tenant, new.user, new.agent, new.queue, new.priority, new.timeout, path, parent_id, group_id
+    )
+    tx.create(
+        run,
+        definition=new.definition.digest,
+        input=dump(new.input),
+        meta=dump(new.metadata),
+        stream=new.stream,
+        fork_turn=new.fork_turn,
+        idempotency_key=idempotency and idempotency.key,
+        request_digest=idempotency and idempotency.request_digest,
+        created_at=tx.now,
+        output=None,
+        error=None,
+    )
+    return run

@@ -1,0 +1,195 @@
+"""The schema. Times are seconds since the epoch, money is nano-dollars, and JSON is text."""
+
+from typing import Any
+
+from sqlalchemy import BigInteger, CheckConstraint, Double, Index, LargeBinary, Table, Text, text
+from sqlalchemy.orm import registry
+from sqlmodel import Field, SQLModel
+
+# Byte order, so that ids sort by time and a path's descendants are one range of an index.
+KEY = Text().with_variant(Text(collation="C"), "postgresql")
+
+
+def _column(sql_type: Any, *, key: bool = False) -> Any:
+    return Field(sa_type=sql_type, primary_key=key)
+
+
+def _partial(name: str, *columns: str, where: str, unique: bool = False) -> Index:
+    return Index(name, *columns, unique=unique, postgresql_where=text(where), sqlite_where=text(where))
+
+
+class Row(SQLModel, registry=registry()):
+    """Has its own metadata, apart from any SQLModel tables that users' tools declare."""
+
+
+class DefinitionRow(Row, table=True):
+    __tablename__ = "definitions"
+
+    digest: str = _column(KEY, key=True)
+    body: str = _column(Text)
+
+
+class RunRow(Row, table=True):
+    __tablename__ = "runs"
+    __table_args__ = (
+        CheckConstraint(
+            "(status = 'running') = (owner IS NOT NULL) AND (status = 'queued') = (queued_at IS NOT NULL)",
+            name="runs_state",
+        ),
+        Index("runs_by_tenant", "tenant", "id"),
+        _partial("runs_by_key", "tenant", "idempotency_key", where="idempotency_key IS NOT NULL", unique=True),
+        _partial("runs_queued", "queue", "priority", "queued_at", where="queued_at IS NOT NULL"),
+        _partial("runs_running", "owner", where="owner IS NOT NULL"),
+        _partial("runs_due", "deadline", where="deadline IS NOT NULL AND finished_at IS NULL"),
+        _partial("runs_by_parent", "parent_id", "id", where="parent_id IS NOT NULL"),
+        _partial("runs_by_path", "path", where="parent_id IS NOT NULL"),
+        _partial("runs_held", "group_id", "id", where="status = 'held'"),
+    )
+
+    id: str = _column(KEY, key=True)
+    tenant: str = _column(KEY)
+    user_id: str | None = _column(KEY)
+    agent: str = _column(KEY)
+    definition: str = _column(KEY)
+    input: str = _column(Text)
+    meta: str = _column(Text)
+    stream: bool
+    queue: str = _column(KEY)
+    priority: str = _column(KEY)
+    timeout: float | None = _column(Double)
+    idempotency_key: str | None = _column(KEY)
+    request_digest: str | None = _column(Text)
+    created_at: float = _column(Double)
+
+    # The ids from the root down to this run, joined by slashes.
+    path: str = _column(KEY)
+    parent_id: str | None = _column(KEY)
+    group_id: str | None = _column(KEY)
+    # A fork's history is its parent's, up to but not including this turn.
+    fork_turn: int | None
+
+    status: str = _column(KEY)
+    epoch: int
+    owner: str | None = _column(KEY)
+    seq: int
+    queued_at: float | None = _column(Double)
+    started_at: float | None = _column(Double)
+    finished_at: float | None = _column(Double)
+    deadline: float | None = _column(Double)
+    crashes: int
+    retries: int
+    open_waits: int
+    children: int
+    # On a root only: the runs of its whole tree, itself left out.
+    tree_size: int
+    output: str | None = _column(Text)
+    error: str | None = _column(Text)
+
+    # The sums of this run's own ledger rows.
+    cost: int = _column(BigInteger)
+    model_calls: int
+    open_calls: int
+    unknown_costs: int
+    input_tokens: int = _column(BigInteger)
+    output_tokens: int = _column(BigInteger)
+    cache_read_tokens: int = _column(BigInteger)
+    cache_write_tokens: int = _column(BigInteger)
+
+
+class JournalRow(Row, table=True):
+    __tablename__ = "journal"
+
+    run_id: str = _column(KEY, key=True)
+    seq: int = Field(primary_key=True)
+    kind: str = _column(Text)
+    data: str = _column(Text)
+    at: float = _column(Double)
+
+
+class OutputRow(Row, table=True):
+    """The whole of a tool output that was too large for the journal."""
+
+    __tablename__ = "outputs"
+
+    call_id: str = _column(KEY, key=True)
+    run_id: str = _column(KEY)
+    content: bytes = _column(LargeBinary)
+
+
+class LedgerRow(Row, table=True):
+    __tablename__ = "ledger"
+    __table_args__ = (Index("ledger_by_time", "tenant", "at"),)
+
+    run_id: str = _column(KEY, key=True)
+    epoch: int = Field(primary_key=True)
+    number: int = Field(primary_key=True)
+    path: str = _column(KEY)
+    tenant: str = _column(KEY)
+    user_id: str | None = _column(KEY)
+    agent: str = _column(KEY)
+    model: str | None = _column(KEY)
+    at: float = _column(Double)
+    day: str = _column(KEY)
+    status: str = _column(KEY)
+    cost: int | None = _column(BigInteger)
+    input_tokens: int = _column(BigInteger)
+    output_tokens: int = _column(BigInteger)
+    cache_read_tokens: int = _column(BigInteger)
+    cache_write_tokens: int = _column(BigInteger)
+
+
+class GroupRow(Row, table=True):
+    __tablename__ = "run_groups"
+    __table_args__ = (CheckConstraint("finished <= total AND active BETWEEN 0 AND width", name="run_groups_counts"),)
+
+    id: str = _column(KEY, key=True)
+    parent_id: str = _column(KEY)
+    total: int
+    finished: int
+    width: int
+    active: int
+    # The parent's count of retries when the members were last started.
+    round: int
+
+
+class WaitRow(Row, table=True):
+    __tablename__ = "waits"
+    __table_args__ = (
+        _partial("waits_by_path", "path", where="outcome IS NULL"),
+        _partial("waits_due", "due_at", where="outcome IS NULL"),
+    )
+
+    id: str = _column(KEY, key=True)
+    run_id: str = _column(KEY)
+    path: str = _column(KEY)
+    tenant: str = _column(KEY)
+    kind: str = _column(KEY)
+    subject: str = _column(KEY)
+    due_at: float | None = _column(Double)
+    outcome: str | None = _column(KEY)
+    created_at: float = _column(Double)
+
+
+class WorkerRow(Row, table=True):
+    __tablename__ = "workers"
+
+    id: str = _column(KEY, key=True)
+    name: str = _column(Text)
+    queues: str = _column(Text)
+    concurrency: int
+    started_at: float = _column(Double)
+    expires_at: float = _column(Double)
+
+
+def _table(row: type[Row]) -> Table:
+    return Row.metadata.tables[str(row.__tablename__)]
+
+
+definitions = _table(DefinitionRow)
+runs = _table(RunRow)
+journal = _table(JournalRow)
+outputs = _table(OutputRow)
+ledger = _table(LedgerRow)
+groups = _table(GroupRow)
+waits = _table(WaitRow)
+workers = _table(WorkerRow)

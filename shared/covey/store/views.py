@@ -1,0 +1,128 @@
+"""Runs as callers see them, with the totals of their trees."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from pydantic_core import from_json
+from sqlalchemy import Integer, bindparam, func, or_, select
+
+from covey.errors import not_found
+from covey.money import from_nanos
+from covey.store import waits
+from covey.store.database import Record
+from covey.store.ledger import TOKENS
+from covey.store.sql import Query, among, below, word
+from covey.store.state import HELD, public_status
+from covey.store.store import Store
+from covey.store.tables import runs
+from covey.store.tables import waits as wait_rows
+from covey.types import Page, Run, RunStatus
+
+_USAGE = ("model_calls", *TOKENS)
+_SUMMED = ("cost", "unknown_costs", *_USAGE)
+
+_descendant = runs.alias("descendant")
+_BY_ID = Query(select(runs).where(among(runs.c.id, "ids")))
+_TREE_TOTALS = Query(
+    select(runs.c.id, func.count().label("subagents"), *(func.sum(_descendant.c[n]).label(n) for n in _SUMMED))
+    .join_from(runs, _descendant, below(_descendant.c.path, runs.c.path) & _descendant.c.parent_id.is_not(None))
+    .where(among(runs.c.id, "ids"))
+    .group_by(runs.c.id)
+)
+_WAITS = Query(select(wait_rows).where(among(wait_rows.c.path, "paths"), waits.OPEN).order_by(wait_rows.c.id))
+_POSITION = Query(select(runs.c.seq, runs.c.finished_at).where(runs.c.id == bindparam("id")))
+
+
+@dataclass(frozen=True)
+class RunFilter:
+    status: RunStatus | None = None
+    agent: str | None = None
+    user_id: str | None = None
+    queue: str | None = None
+    parent_id: str | None = None
+    group_id: str | None = None
+    since: float | None = None
+    until: float | None = None
+    roots_only: bool = False
+
+
+async def get_run(store: Store, tenant: str, run_id: str) -> Run:
+    run = await store.load(_runs_by_id, run_id) if run_id.isascii() and run_id.isprintable() else None
+    if run is None or run.tenant != tenant:
+        raise not_found("run", run_id)
+    return run
+
+
+async def _runs_by_id(store: Store, ids: list[str]) -> Sequence[Run | None]:
+    found = {run.id: run for run in await _present(store, await store.fetch(_BY_ID, ids=ids))}
+    return [found.get(run_id) for run_id in ids]
+
+
+async def journal_position(store: Store, run_id: str) -> tuple[int, bool]:
+    """The run's last entry, and whether the run had ended with it."""
+    [(seq, finished_at)] = await store.fetch(_POSITION, id=run_id)
+    return seq, finished_at is not None
+
+
+async def list_runs(store: Store, tenant: str, where: RunFilter, *, limit: int, cursor: str | None = None) -> Page[Run]:
+    """Newest first, except that the children of one run come in input order."""
+    params = {name: value for name, value in {**vars(where), "cursor": cursor}.items() if value not in (None, False)}
+    query = _listing(frozenset(params), where.status)
+    rows = await store.fetch(query, **params, tenant=tenant, limit=limit + 1)
+    data = await _present(store, rows[:limit])
+    return Page(data=data, next_cursor=data[-1].id if len(rows) > limit else None)
+
+
+@cache
+def _listing(given: frozenset[str], status: RunStatus | None) -> Query:
+    ascending = "parent_id" in given
+    conditions = {
+        **{name: runs.c[name] == bindparam(name) for name in ("agent", "user_id", "queue", "parent_id", "group_id")},
+        "since": runs.c.created_at >= bindparam("since"),
+        "until": runs.c.created_at < bindparam("until"),
+        "roots_only": runs.c.parent_id.is_(None),
+        "cursor": runs.c.id > bindparam("cursor") if ascending else runs.c.id < bindparam("cursor"),
+    }
+    statement = select(runs).where(runs.c.tenant == bindparam("tenant"), *(conditions[n] for n in given - {"status"}))
+    if status:
+        stored = [status, HELD] if status is RunStatus.QUEUED else [status]
+        statement = statement.where(or_(*(runs.c.status == word(name) for name in stored)))
+    return Query(
+        statement.order_by(runs.c.id if ascending else runs.c.id.desc()).limit(bindparam("limit", type_=Integer))
+    )
+
+
+async def _present(store: Store, rows: Sequence[Record]) -> list[Run]:
+    trees: dict[str, Record] = {}
+    open_waits: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    if parents := [row["id"] for row in rows if row["children"]]:
+        trees = {total["id"]: total for total in await store.fetch(_TREE_TOTALS, ids=parents)}
+    if waiting := [row["path"] for row in rows if row["open_waits"]]:
+        for wait in await store.fetch(_WAITS, paths=waiting):
+            open_waits[wait["run_id"]].append({**dict(wait), "expires_at": wait["due_at"]})
+    return [_view(row, trees.get(row["id"]), open_waits.get(row["id"], [])) for row in rows]
+
+
+def _view(row: Record, tree: Record | None, open_waits: list[dict[str, Any]]) -> Run:
+    total = {name: row[name] + (int(tree[name]) if tree else 0) for name in _SUMMED}
+    return Run.model_validate(
+        {
+            **dict(row),
+            "status": public_status(row["status"]),
+            "user": row["user_id"],
+            "parent_call_id": row["group_id"],
+            "input": from_json(row["input"]),
+            "metadata": from_json(row["meta"]),
+            "output": row["output"] and from_json(row["output"]),
+            "error": row["error"] and from_json(row["error"]),
+            "waits": open_waits,
+            "cost_usd": from_nanos(total["cost"]),
+            "own_cost_usd": from_nanos(row["cost"]),
+            "cost_complete": not total["unknown_costs"],
+            "usage": total,
+            "subagents": tree["subagents"] if tree else 0,
+        }
+    )

@@ -1,0 +1,73 @@
+"""Waits: the one way in which a run stands still without holding anything."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from sqlalchemy import bindparam, select
+
+from covey.ids import new_id
+from covey.store.database import Record
+from covey.store.moves import enqueue
+from covey.store.sql import Query, insert_into, update_by_key
+from covey.store.state import HELD, RunState
+from covey.store.tables import waits
+from covey.store.transaction import Transaction
+from covey.types import RunStatus, WaitKind
+
+
+@dataclass(frozen=True)
+class Want:
+    """Something that a run must wait for. Within a run, the kind and the subject identify it."""
+
+    kind: WaitKind
+    subject: str = ""
+    due_at: float | None = None
+
+
+class Outcome(StrEnum):
+    MET = "met"
+    DROPPED = "dropped"
+    """The run ended, or no longer needs it."""
+
+
+OPEN = waits.c.outcome.is_(None)
+
+_INSERT = insert_into(waits)
+_CLOSE = update_by_key(waits, ["outcome"])
+_OPEN_OF_RUN = Query(select(waits).where(waits.c.path == bindparam("path"), OPEN).order_by(waits.c.id))
+
+
+async def open_of(tx: Transaction, run: RunState) -> Sequence[Record]:
+    return await tx.fetch(_OPEN_OF_RUN, path=run.path) if run.open_waits else []
+
+
+def open_wait(tx: Transaction, run: RunState, want: Want) -> None:
+    wait_id = new_id("wait")
+    run.open_waits += 1
+    owner = {"run_id": run.id, "path": run.path, "tenant": run.tenant}
+    tx.insert(_INSERT, {**vars(want), **owner, "id": wait_id, "outcome": None, "created_at": tx.now})
+    tx.announce(run, "wait.opened", wait_id=wait_id, kind=want.kind)
+
+
+async def want_only(tx: Transaction, run: RunState, wants: Sequence[Want]) -> None:
+    """Make these the run's open waits. One that is open already keeps its id and its expiry."""
+    missing = {(want.kind, want.subject): want for want in wants}
+    for wait in await open_of(tx, run):
+        if missing.pop((wait["kind"], wait["subject"]), None) is None:
+            close(tx, run, wait, Outcome.DROPPED)
+    for want in missing.values():
+        open_wait(tx, run, want)
+
+
+def close(tx: Transaction, run: RunState, wait: Record, outcome: Outcome) -> None:
+    run.open_waits -= 1
+    tx.update(_CLOSE, {"key_id": wait["id"], "outcome": outcome})
+    tx.announce(run, "wait.closed", wait_id=wait["id"], kind=wait["kind"], outcome=outcome)
+
+
+def resolve(tx: Transaction, run: RunState, wait: Record, outcome: Outcome = Outcome.MET) -> None:
+    """Close a wait that was read under the run's lock, and wake the run. It parks again if it needs more."""
+    close(tx, run, wait, outcome)
+    if run.status in (RunStatus.WAITING, HELD):
+        enqueue(tx, run)

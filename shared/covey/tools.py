@@ -1,0 +1,70 @@
+"""What the author of a Python tool imports."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, Protocol, TypeVar, overload
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class ToolOptions:
+    idempotent: bool = False
+    timeout: float | None = None
+
+
+@overload
+def tool(function: F, /) -> F: ...
+@overload
+def tool(*, idempotent: bool = False, timeout: float | None = None) -> Callable[[F], F]: ...
+def tool(function: Any = None, /, *, idempotent: bool = False, timeout: float | None = None) -> Any:
+    """Mark a function as a tool. It stays an ordinary function.
+
+    Args:
+        idempotent: The call is safe to repeat after a crash.
+        timeout: Seconds that a call may take, in place of the agent's `tool_timeout`.
+    """
+
+    def mark(function: Any) -> Any:
+        function.__covey_tool__ = ToolOptions(idempotent, timeout)
+        return function
+
+    return mark if function is None else mark(function)
+
+
+def options_of(function: object) -> ToolOptions:
+    return getattr(function, "__covey_tool__", ToolOptions())
+
+
+class Sink(Protocol):
+    """Where a context sends what a tool reports. Safe to call from any thread."""
+
+    def emit(self, name: str, data: dict[str, Any], persist: bool) -> None: ...
+    def add_cost(self, usd: Decimal) -> None: ...
+
+
+@dataclass(frozen=True)
+class Context:
+    """Given to a tool whose first parameter is `ctx: Context`."""
+
+    run_id: str
+    call_id: str
+    """Unique to this call and the same after a crash: a good idempotency key for other services."""
+    tenant: str
+    user: str | None
+    metadata: Mapping[str, Any]
+    _sink: Sink
+
+    def emit(self, name: str, data: Mapping[str, Any] | None = None, *, persist: bool = False) -> None:
+        """Send an event to whoever follows the run. Only a persisted event is replayed to later readers."""
+        if not (name.startswith("ext.") and name.isascii() and name.isprintable() and len(name) <= 100):
+            raise ValueError(f"An event's name must start with 'ext.' and be at most 100 ASCII characters: {name!r}")
+        self._sink.emit(name, dict(data or {}), persist)
+
+    def add_cost(self, usd: Decimal | str | float) -> None:
+        """Add a fee that this call incurred to the run's cost."""
+        amount = Decimal(str(usd))
+        if not (amount.is_finite() and 0 <= amount <= 1_000_000):
+            raise ValueError(f"A cost must be between 0 and 1,000,000 USD: {usd!r}")
+        self._sink.add_cost(amount)

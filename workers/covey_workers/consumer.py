@@ -1,0 +1,76 @@
+"""A real Celery worker in a thread, whose pool runs each task on the process's asyncio loop."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from celery.app.trace import setup_worker_optimizations
+from celery.concurrency.base import BasePool, apply_target
+from celery.worker import state
+from sqlalchemy.util import await_, greenlet_spawn
+
+from covey.broker import TASK, celery_queue, memory
+
+
+class Consumer:
+    def __init__(
+        self, app: Any, name: str, queues: Sequence[str], concurrency: int, execute: Callable[[str], Awaitable[None]]
+    ) -> None:
+        loop = asyncio.get_running_loop()
+        tasks: set[asyncio.Task[Any]] = set()
+
+        def spawn(*call: Any) -> None:
+            # Celery's own code is synchronous. In a greenlet it can wait for a coroutine without blocking the loop.
+            tasks.add(task := loop.create_task(greenlet_spawn(apply_target, *call)))
+            task.add_done_callback(tasks.discard)
+
+        class Pool(BasePool):  # type: ignore[misc]
+            def on_apply(
+                self, target: Any, args: Any, kwargs: Any, callback: Any, accept_callback: Any, **_: Any
+            ) -> None:
+                loop.call_soon_threadsafe(spawn, target, args, kwargs, callback, accept_callback)
+
+            def terminate_job(self, pid: int, signal: int | None = None) -> None:
+                """A revoked message changes nothing: runs are cancelled in SQL."""
+
+        def execute_run(run_id: str) -> None:
+            await_(execute(run_id))
+
+        app.task(execute_run, name=TASK, shared=False, lazy=False)
+        setup_worker_optimizations(app, name)
+        self.ready = asyncio.Event()
+        self.ended = asyncio.Event()
+        self._controller = app.WorkController(
+            hostname=name,
+            pool_cls=Pool,
+            concurrency=concurrency,
+            queues=[celery_queue(queue) for queue in queues],
+            without_mingle=True,
+            without_gossip=True,
+            without_heartbeat=not app.conf.worker_enable_remote_control,
+            ready_callback=lambda _: loop.call_soon_threadsafe(self.ready.set),
+        )
+
+        def run() -> None:
+            try:
+                self._controller.start()
+            finally:
+                if not loop.is_closed():
+                    loop.call_soon_threadsafe(self.ended.set)
+
+        threading.Thread(target=run, name="covey-consumer", daemon=True).start()
+
+    def pause(self) -> None:
+        """Take no more messages."""
+        consumer = self._controller.consumer
+        self._soon(lambda: consumer.task_consumer and consumer.task_consumer.cancel())
+
+    async def stop(self) -> None:
+        state.should_stop = 0
+        self._soon(lambda: None)
+        await asyncio.wait([asyncio.create_task(self.ended.wait())], timeout=2)
+
+    def _soon(self, action: Callable[[], Any]) -> None:
+        self._controller.consumer.call_soon(action)
+        memory.wake()

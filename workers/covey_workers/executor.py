@@ -1,0 +1,123 @@
+"""The body of the Celery task: claim a run, advance it, and store how that ended."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+from functools import lru_cache
+
+from covey.backend import Backend
+from covey.errors import ConfigError
+from covey.redaction import describe, diagnostic
+from covey.signals import Topic
+from covey.store import claims, replay
+from covey.store.claims import Claim, Fenced, Progress
+from covey.store.store import outlasting
+from covey.text import dump
+from covey.types import RunError
+from covey_workers.loop import advance
+from covey_workers.models.caller import ModelCaller
+from covey_workers.outcomes import Failed, Finished, HandedBack, Outcome, Parked, TimedOut
+from covey_workers.recorder import Recorder
+from covey_workers.restore import Restorer
+from covey_workers.stretch import Stretch
+from covey_workers.tools.toolbox import build_toolbox
+
+log = logging.getLogger(__name__)
+
+
+class Executor:
+    def __init__(self, backend: Backend, worker_id: str, concurrency: int) -> None:
+        self.models = ModelCaller(backend)
+        self.held: dict[tuple[str, int], asyncio.Timeout] = {}
+        """By run and epoch, the timer whose expiry stops the stretch."""
+        self._backend = backend
+        self._worker_id = worker_id
+        self._slots = asyncio.Semaphore(concurrency)
+        self._restorer = Restorer(backend.store)
+        self._toolbox = lru_cache(1000)(build_toolbox)
+        self._draining = asyncio.Event()
+        self._busy: set[asyncio.Task[object]] = set()
+        backend.signals.listen(Topic.FENCED, lambda epochs: self.interrupt(list(epochs.items())))
+
+    async def execute(self, run_id: str) -> None:
+        # Celery's prefetch count does not bound us: it starts from zero again after a reconnect.
+        async with self._slots:
+            if self._draining.is_set():
+                return
+            if task := asyncio.current_task():
+                self._busy.add(task)
+                task.add_done_callback(self._busy.discard)
+            if claim := await claims.claim_run(self._backend.store, run_id, self._worker_id):
+                recorder = Recorder(self._backend, claim)
+                outcome = await self._stretch(claim, recorder)
+                with suppress(Fenced):
+                    await self._conclude(claim, recorder.take(), outcome)
+
+    def interrupt(self, holds: list[tuple[str, int]]) -> None:
+        for hold in holds:
+            if (timer := self.held.get(hold)) and not timer.expired():
+                timer.reschedule(0)
+
+    async def drain(self, timeout: float, hurry: asyncio.Event) -> None:
+        """Let the steps in flight finish, within the timeout, and queue their runs again."""
+        self._draining.set()
+        deadline = time.monotonic() + timeout
+        while self._busy and time.monotonic() < deadline and not hurry.is_set():
+            await asyncio.wait(self._busy, timeout=0.1)
+        self.interrupt(list(self.held))
+        if self._busy:
+            await asyncio.wait(self._busy, timeout=3)
+
+    async def _stretch(self, claim: Claim, recorder: Recorder) -> Outcome:
+        try:
+            async with asyncio.timeout(claim.deadline and claim.deadline - time.time()) as timer:
+                self.held[claim.run_id, claim.epoch] = timer
+                stretch = await outlasting(lambda: self._restore(claim, recorder))
+                return await advance(stretch, self.models, self._toolbox(stretch.agent), self._draining)
+        except TimeoutError:
+            # The loop's timers are only as exact as a millisecond.
+            return TimedOut() if claim.deadline and claim.deadline < time.time() + 0.01 else HandedBack()
+        except Fenced:
+            return HandedBack()
+        except ConfigError as error:
+            return Failed("config_error", diagnostic(str(error)))
+        except Exception as error:
+            log.exception("Run %s failed inside Covey", claim.run_id)
+            return Failed("internal_error", describe(error))
+        finally:
+            del self.held[claim.run_id, claim.epoch]
+
+    async def _restore(self, claim: Claim, recorder: Recorder) -> Stretch:
+        run = await replay.read_assignment(self._backend.store, claim.run_id)
+        agent = await self._restorer.definition(run.definition)
+        history = await self._restorer.history(run, has_steps=claim.epoch > 1)
+        return Stretch(self._backend, claim, run, agent, history, recorder)
+
+    async def _conclude(self, claim: Claim, progress: Progress, outcome: Outcome) -> None:
+        try:
+            return await self._store_outcome(claim, progress, outcome)
+        except Fenced:
+            raise
+        except Exception as error:
+            log.exception("Could not store the last step of run %s", claim.run_id)
+            failure = Failed("internal_error", f"Its last step could not be stored: {describe(error)}")
+        # Whatever the database refused, the run must end: first with its costs, then with nothing.
+        try:
+            await self._store_outcome(claim, Progress(charges=progress.charges), failure)
+        except Exception:
+            await self._store_outcome(claim, Progress(), failure)
+
+    async def _store_outcome(self, claim: Claim, progress: Progress, outcome: Outcome) -> None:
+        store = self._backend.store
+        match outcome:
+            case Finished(output):
+                await claims.finish_run(store, claim, progress, output=dump(output))
+            case Failed(code, message):
+                await claims.finish_run(store, claim, progress, error=RunError(code=code, message=message))
+            case Parked(wants):
+                await claims.park_run(store, claim, progress, wants)
+            case TimedOut():
+                await claims.time_out_run(store, claim, progress)
+            case HandedBack():
+                await claims.hand_back_run(store, claim, progress)

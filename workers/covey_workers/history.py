@@ -1,0 +1,99 @@
+"""A run's conversation, folded from its journal. Live steps and replayed ones take the same path."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import TypeAdapter
+from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, ToolReturnPart, UserPromptPart
+
+from covey import journal
+from covey.ids import call_id
+
+REPLY = TypeAdapter(ModelResponse)
+
+
+@dataclass
+class Call:
+    id: str
+    provider_id: str
+    name: str
+    arguments: str | dict[str, Any] | None
+    cut_off: bool
+    """The reply hit the token cap here, so the arguments may be a fragment even if they parse."""
+    started: bool = False
+    result: journal.ToolFinished | None = None
+
+
+FORK_NOTICE = (
+    "You are now a subagent, forked from the conversation above. Other subagents are doing the rest of the work. "
+    "Do only the task in the next message, and reply with its result. "
+    "Any format required of the final answer above does not apply to you."
+)
+
+
+class History:
+    def __init__(self, run_id: str, prompt: str, forked_from: "History | None" = None) -> None:
+        self._run_id = run_id
+        earlier = [*forked_from.messages, user_message(FORK_NOTICE)] if forked_from else []
+        self.messages: list[ModelMessage] = [*earlier, user_message(prompt)]
+        self.authors: list[str] = [*(forked_from.authors if forked_from else ()), run_id]
+        """The runs whose steps are in these messages."""
+        self.turn = 0
+        self.calls: dict[str, Call] = {}
+        """Those of the last reply, until all of them have a result."""
+        self.answer: ModelResponse | None = None
+        """The last reply, if it called no tool."""
+        self.failures: list[journal.ModelFailed] = []
+        """Since the last reply."""
+        # These two start over when a person retries the run.
+        self.turns_used = 0
+        self.repairs_used = 0
+
+    def apply(self, step: journal.Step) -> None:
+        match step:
+            case journal.ModelReplied():
+                self._take_reply(REPLY.validate_python(step.reply))
+            case journal.ModelFailed():
+                self.failures.append(step)
+            case journal.ToolStarted() | journal.ToolParked():
+                self.calls[step.call_id].started = isinstance(step, journal.ToolStarted)
+            case journal.ToolFinished():
+                self.calls[step.call_id].result = step
+                self._close_turn_if_complete()
+            case journal.AnswerRejected():
+                self.messages.append(user_message(step.feedback))
+                self.answer = None
+                self.repairs_used += 1
+            case journal.RunRetried():
+                if self.answer is not None:
+                    self.messages.pop()  # The answer that failed the run.
+                self.answer, self.failures, self.turns_used, self.repairs_used = None, [], 0, 0
+
+    def _take_reply(self, reply: ModelResponse) -> None:
+        self.messages.append(reply)
+        self.turn += 1
+        self.turns_used += 1
+        self.failures = []
+        parts = reply.tool_calls
+        for index, part in enumerate(parts):
+            cut_off = reply.finish_reason == "length" and index == len(parts) - 1
+            call = Call(call_id(self._run_id, self.turn, index), part.tool_call_id, part.tool_name, part.args, cut_off)
+            self.calls[call.id] = call
+        self.answer = None if parts else reply
+
+    def _close_turn_if_complete(self) -> None:
+        if any(call.result is None for call in self.calls.values()):
+            return
+        returns = [
+            ToolReturnPart(
+                c.name, c.result.content, c.provider_id, outcome="failed" if c.result.is_error else "success"
+            )
+            for c in self.calls.values()
+            if c.result
+        ]
+        self.messages.append(ModelRequest(returns))
+        self.calls = {}
+
+
+def user_message(text: str) -> ModelRequest:
+    return ModelRequest([UserPromptPart(text)])

@@ -1,0 +1,77 @@
+"""Duties that every worker performs, side by side with the others."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Awaitable, Callable
+
+from covey.backend import Backend
+from covey.redaction import describe
+from covey.store import leases, sweeps
+from covey.store.leases import Registration
+from covey_workers.executor import Executor
+from covey_workers.heartbeat import Heartbeat
+
+log = logging.getLogger(__name__)
+
+Duty = Callable[[], Awaitable[bool | None]]
+
+# Time for a message to get from its commit to the broker, or from the broker to its claim.
+_IN_TRANSIT = 3
+
+
+class Housekeeping:
+    def __init__(self, backend: Backend, worker: Registration, executor: Executor, heartbeat: Heartbeat) -> None:
+        self._backend = backend
+        self._worker = worker
+        self._executor = executor
+        self._heartbeat = heartbeat
+
+    async def run(self) -> None:
+        store = self._backend.store
+        await asyncio.gather(
+            _every(0.5, lambda: sweeps.fire_due_waits(store)),
+            _every(0.5, lambda: sweeps.end_overdue_runs(store)),
+            _every(1, self._recover_orphans),
+            _every(1 if self._backend.settings.cluster else 0.5, self._republish_lost),
+            _every(2, self._drop_fenced),
+            _every(3600, lambda: leases.forget_old_workers(store)),
+        )
+
+    async def _recover_orphans(self) -> bool:
+        return self._heartbeat.may_judge_others() and await sweeps.recover_orphans(self._backend.store, self._worker.id)
+
+    async def _republish_lost(self) -> bool:
+        """The broker is first in, first out, so a run queued before the message at its head is not in it.
+
+        A republished run goes to the back, and is not looked at again until the head has passed it.
+        """
+        backend, more = self._backend, False
+        now = time.time()
+        for (queue, priority), head in (await asyncio.to_thread(backend.broker.heads, self._worker.queues)).items():
+            before = (head or now) - _IN_TRANSIT
+            if not backend.settings.cluster:
+                before = max(before, self._worker.started_at)  # The memory transport began empty.
+            more |= await sweeps.republish(backend.store, queue, priority, before, backend.broker.only_roots)
+        return more
+
+    async def _drop_fenced(self) -> None:
+        """The poll behind the signal that a run was cancelled or taken over."""
+        if holds := list(self._executor.held):
+            owned = await sweeps.owned_epochs(self._backend.store, self._worker.id)
+            self._executor.interrupt([(run_id, epoch) for run_id, epoch in holds if owned.get(run_id) != epoch])
+
+
+async def _every(seconds: float, duty: Duty) -> None:
+    failing = False
+    while True:
+        try:
+            while await duty():
+                pass
+            failing = False
+        except Exception as error:
+            if not failing:
+                log.warning("Housekeeping is held up: %s", describe(error))
+            failing = True
+        await asyncio.sleep(seconds * random.uniform(0.8, 1.2))

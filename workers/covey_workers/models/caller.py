@@ -1,0 +1,75 @@
+"""A model step: pick the model, record the attempt, make the call, and record how it went."""
+
+import asyncio
+import time
+
+from covey.backend import Backend
+from covey.journal import ModelFailed, ModelReplied
+from covey.money import format_usd, from_nanos
+from covey.store.ledger import CallStatus, Charge
+from covey.store.waits import Want
+from covey.types import WaitKind
+from covey_workers.models import retries
+from covey_workers.models.catalog import Catalog, Endpoint
+from covey_workers.models.failures import Failure, classify
+from covey_workers.models.pricing import charge_for
+from covey_workers.models.request import request_reply, storable
+from covey_workers.outcomes import Failed, Parked
+from covey_workers.stretch import Stretch
+from covey_workers.tools.toolbox import Toolbox
+
+_EMPTY = Failure("empty_reply", "The model's reply was empty.", transient=True, maybe_billed=True)
+_SLOW_SECONDS = 5
+
+
+class ModelCaller:
+    def __init__(self, backend: Backend) -> None:
+        self.catalog = Catalog(backend.config)
+        self._config = backend.config
+        self._cooling = retries.Cooling(backend.signals)
+
+    async def ask(self, stretch: Stretch, toolbox: Toolbox) -> Failed | Parked | None:
+        """Make at most one call. None if the loop can go on."""
+        failures = stretch.history.failures
+        choice = retries.choose(self._config.fallback_chain(stretch.agent.model or ""), failures, self._cooling.until)
+        if choice is None:
+            return Failed(failures[-1].code, failures[-1].message)
+        delay = choice.not_before - time.time()
+        if delay > retries.LONGEST_SLEEP:
+            return Parked([Want(WaitKind.TIMER, str(choice.not_before), choice.not_before)])
+        if delay > 0:
+            await stretch.recorder.commit()
+            await asyncio.sleep(delay)
+        else:
+            await self._call(stretch, self.catalog.get(choice.name), toolbox)
+        return None
+
+    async def _call(self, stretch: Stretch, endpoint: Endpoint, toolbox: Toolbox) -> None:
+        recorder = stretch.recorder
+        number = await recorder.begin_model_call(endpoint.model_id)
+        began = time.monotonic()
+        try:
+            reply = await request_reply(stretch, endpoint, toolbox.parameters)
+        except Exception as error:
+            failure = classify(error, endpoint.config.timeout)
+            unknown = failure.maybe_billed
+            charge = Charge(number, CallStatus.CUT_OFF, None) if unknown else Charge(number, CallStatus.REFUSED, 0)
+            recorder.progress.charges.append(charge)
+            slow = failure.code == "model_timeout" or time.monotonic() - began > _SLOW_SECONDS
+            return self._record_failure(stretch, endpoint, failure, costly=unknown and slow)
+        charge = charge_for(number, reply, endpoint.config.price)
+        recorder.progress.charges.append(charge)
+        if reply.finish_reason == "error":
+            failure = Failure("model_unavailable", "The provider broke off its reply with an error.", True, True)
+            return self._record_failure(stretch, endpoint, failure, costly=True)
+        if not (reply.tool_calls or (reply.text or "").strip() or reply.finish_reason in ("length", "content_filter")):
+            return self._record_failure(stretch, endpoint, _EMPTY, costly=True)
+        cost = None if charge.cost is None else format_usd(from_nanos(charge.cost))
+        return stretch.record(ModelReplied(stretch.history.turn + 1, endpoint.name, storable(reply), cost))
+
+    def _record_failure(self, stretch: Stretch, endpoint: Endpoint, failure: Failure, *, costly: bool) -> None:
+        if failure.code == "rate_limited" and failure.retry_after:
+            self._cooling.start(endpoint.name, failure.retry_after)
+        earlier = [step for step in stretch.history.failures if step.model == endpoint.name]
+        retry_at = retries.retry_time(failure, costly, earlier, endpoint.config.retry_for)
+        stretch.record(ModelFailed(endpoint.name, failure.code, failure.message, time.time(), retry_at, costly))

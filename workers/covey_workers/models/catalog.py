@@ -1,0 +1,84 @@
+"""Turns the names in `covey.toml` into pydantic-ai models."""
+
+import inspect
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import httpx2
+from pydantic_ai.exceptions import UserError
+from pydantic_ai.models import Model, infer_model
+from pydantic_ai.providers import Provider, infer_provider, infer_provider_class
+
+from covey import redaction
+from covey.config import Config, ModelConfig, expand
+from covey.errors import ConfigError
+from covey.http import concurrent_client
+
+_EXTRAS = ("bedrock", "cohere", "google", "groq", "huggingface", "mistral", "xai")
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    name: str
+    """The alias, or `provider:model` where there is none."""
+    model_id: str
+    model: Model
+    settings: dict[str, Any]
+    config: ModelConfig
+
+
+class Catalog:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._endpoints: dict[str, Endpoint] = {}
+
+    @cached_property
+    def _http(self) -> httpx2.AsyncClient:
+        return concurrent_client(timeout=httpx2.Timeout(None, connect=10))
+
+    def get(self, name: str) -> Endpoint:
+        if name not in self._endpoints:
+            self._endpoints[name] = self._build(name)
+        return self._endpoints[name]
+
+    async def close(self) -> None:
+        if self._endpoints:
+            await self._http.aclose()
+
+    def _build(self, name: str) -> Endpoint:
+        config = self._config.model_named(name)
+        if config is None:
+            raise ConfigError(f"There is no model {name!r} in this worker's covey.toml.")
+        values = config.model_dump(include={"model", "base_url", "api_key", "settings"}, exclude_none=True)
+        if name in self._config.models:  # A name from a request must not read the environment.
+            values = expand(values, f"models.{name}")
+        model_id, settings = values.pop("model"), values.pop("settings")
+        redaction.remember(values.get("api_key"))
+        try:
+            model = infer_model(model_id, lambda provider: self._provider(provider, values))
+        except ImportError as error:
+            extra = next((extra for extra in _EXTRAS if model_id.startswith(extra)), None)
+            advice = f"Install Covey's `{extra}` extra: covey[{extra}]." if extra else redaction.describe(error)
+            raise ConfigError(f"The provider of model {name!r} is not installed. {advice}") from None
+        except (UserError, ValueError) as error:
+            raise ConfigError(f"Model {name!r} cannot be used: {redaction.diagnostic(str(error))}") from None
+        # The SDK's own retries would bypass the ledger and the cool-down.
+        client = getattr(model.provider, "client", None)
+        if hasattr(client, "max_retries"):
+            client.max_retries = 0  # type: ignore[union-attr]
+        return Endpoint(name, model_id, model, settings, config)
+
+    def _provider(self, name: str, options: dict[str, Any]) -> Provider[Any]:
+        provider = infer_provider_class(name)
+        redaction.remember(*(os.environ.get(variable) for variable in provider.credential_env_vars))
+        accepted = inspect.signature(provider).parameters
+        if refused := [key for key in options if key not in accepted or name.startswith("gateway/")]:
+            raise ValueError(f"the provider {name!r} takes no {refused[0]}")
+        if name.startswith("gateway/"):
+            return infer_provider(name)
+        # Some SDKs still take only a client of the original httpx.
+        annotation = str(accepted["http_client"].annotation) if "http_client" in accepted else ""
+        shares_client = "httpx2" in annotation or "HTTPClient" in annotation
+        return provider(**options, **({"http_client": self._http} if shares_client else {}))

@@ -1,0 +1,63 @@
+"""One request to a model, streamed only if the run's caller asked for that."""
+
+import asyncio
+import dataclasses
+import re
+from typing import Any, cast
+
+from pydantic_ai.direct import model_request, model_request_stream
+from pydantic_ai.messages import ModelResponse, PartDeltaEvent, PartStartEvent, TextPart, TextPartDelta
+from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.settings import ModelSettings
+from pydantic_core import PydanticSerializationError
+
+from covey.text import scrub
+from covey_workers.history import REPLY
+from covey_workers.models.catalog import Endpoint
+from covey_workers.models.failures import BrokenStream
+from covey_workers.stretch import Stretch
+
+
+async def request_reply(stretch: Stretch, endpoint: Endpoint, parameters: ModelRequestParameters) -> ModelResponse:
+    # Without tools there is seldom a second turn, so writing the conversation to the cache would not pay.
+    cache = True if parameters.function_tools else {"messages": False}
+    settings = {"cache": cache, "timeout": endpoint.config.timeout, **endpoint.settings}
+    settings["max_tokens"] = min(stretch.agent.max_output_tokens, settings.get("max_tokens", 2**31))
+    options: dict[str, Any] = {"model_settings": cast(ModelSettings, settings), "model_request_parameters": parameters}
+    async with asyncio.timeout(endpoint.config.timeout):
+        if not stretch.run.stream:
+            return await model_request(endpoint.model, stretch.history.messages, **options)
+        async with model_request_stream(endpoint.model, stretch.history.messages, **options) as stream:
+            async for event in stream:
+                match event:
+                    case (
+                        PartStartEvent(part=TextPart(content=text))
+                        | PartDeltaEvent(delta=TextPartDelta(content_delta=text))
+                    ) if text:
+                        stretch.recorder.show("model.delta", {"text": scrub(text)})
+            reply = stream.get()
+    # For a stream that just stops, the library makes up the finish reason "stop".
+    ended = "finish_reason" in (reply.provider_details or {}) or not reply.usage.unmeasured_requests
+    if reply.state != "complete" or not ended:
+        raise BrokenStream("the stream ended before the reply did")
+    return reply
+
+
+def storable(reply: ModelResponse) -> dict[str, Any]:
+    """The reply's JSON form, with call ids made unique, since a provider refuses a history that repeats one."""
+    seen: set[str] = set()
+    for index, call in enumerate(reply.tool_calls):
+        if call.tool_call_id in seen:
+            call.tool_call_id += f"_{index}"
+        seen.add(call.tool_call_id)
+    reply = dataclasses.replace(reply, provider_url=_without_login(reply.provider_url))
+    try:
+        stored: dict[str, Any] = scrub(REPLY.dump_python(reply, mode="json", exclude_none=True))
+    except (PydanticSerializationError, UnicodeError):  # A lone surrogate in a key.
+        mended = REPLY.validate_python(scrub(REPLY.dump_python(reply)))
+        stored = REPLY.dump_python(mended, mode="json", exclude_none=True)
+    return stored
+
+
+def _without_login(url: str | None) -> str | None:
+    return url and re.sub(r"//[^/]*@", "//", url)

@@ -1,0 +1,36 @@
+"""How a stretch of a run ends."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from covey.store.waits import Want
+
+
+@dataclass(frozen=True)
+class Finished:
+    output: Any
+
+
+@dataclass(frozen=True)
+class Failed:
+    code: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Parked:
+    wants: Sequence[Want]
+
+
+@dataclass(frozen=True)
+class TimedOut:
+    pass
+
+
+@dataclass(frozen=True)
+class HandedBack:
+    """The worker is stopping, or no longer owns the run."""
+
+
+Outcome = Finished | Failed | Parked | TimedOut | HandedBack

@@ -1,0 +1,35 @@
+"""Finds what is wrong with an agent's models and tools before any run does."""
+
+import os
+import sys
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from covey.config import DEFAULT_QUEUE, Config
+from covey.errors import ConfigError
+from covey_workers.models.catalog import Catalog
+from covey_workers.tools.toolbox import build_toolbox
+
+
+def prepare_process(config_path: Path) -> None:
+    os.environ["PYDANTIC_AI_NO_VERSION_CHECK"] = "1"
+    folder = str(config_path.resolve().parent)
+    if folder not in sys.path:
+        sys.path.insert(0, folder)
+
+
+def agents_on(config: Config, queues: Collection[str]) -> list[str]:
+    return [name for name, agent in config.agents.items() if (agent.queue or DEFAULT_QUEUE) in queues]
+
+
+def load_agents(config: Config, catalog: Catalog, names: Iterable[str], *, with_models: bool = True) -> None:
+    """Import the tools and build the models of these agents. Raises `ConfigError` for the first that fails."""
+    for name in names:
+        agent = config.agents[name]
+        try:
+            build_toolbox(agent.definition)
+            for model in filter(None, [agent.model, *agent.models] if with_models else []):
+                for link in config.fallback_chain(model):
+                    catalog.get(link)
+        except ConfigError as error:
+            raise ConfigError(f"agents.{name}: {error}") from None

@@ -1,0 +1,76 @@
+"""Collects what a run does, so that each commit carries everything that is ready."""
+
+import asyncio
+import itertools
+import time
+from decimal import Decimal
+from typing import Any
+
+from covey.backend import Backend
+from covey.journal import Note, Step
+from covey.money import to_nanos
+from covey.redaction import redact
+from covey.signals import Topic
+from covey.store import claims
+from covey.store.claims import Claim, Progress
+from covey.store.ledger import Attempt, CallStatus, Charge
+from covey.text import dump, load, scrub
+
+_MAX_EVENT_BYTES = 65_536
+
+
+class Recorder:
+    def __init__(self, backend: Backend, claim: Claim) -> None:
+        self._backend = backend
+        self._claim = claim
+        self._loop = asyncio.get_running_loop()
+        self._numbers = itertools.count(1)
+        self._seq = claim.seq
+        self.progress = Progress()
+
+    def note(self, step: Step) -> None:
+        self.progress.notes.append(step.note())
+
+    def take(self) -> Progress:
+        progress, self.progress = self.progress, Progress()
+        return progress
+
+    async def commit(self) -> None:
+        """Returns once everything noted so far is durable. Raises `Fenced` if the run is no longer ours."""
+        progress = self.take()
+        try:
+            self._seq = await claims.commit_progress(self._backend.store, self._claim, progress)
+        except claims.Fenced:
+            raise
+        except Exception:
+            self.progress.charges += progress.charges  # What was paid stays on record, even if the step cannot.
+            raise
+
+    async def begin_model_call(self, model: str) -> int:
+        """Commit, with a ledger row for the call that follows. Returns the row's number."""
+        number = next(self._numbers)
+        self.progress.attempt = Attempt(number, model)
+        await self.commit()
+        return number
+
+    def show(self, kind: str, data: dict[str, Any]) -> None:
+        """An event for those who follow the run now. It is not stored."""
+        event = {"run_id": self._claim.run_id, "after": self._seq, "type": kind, "data": data, "at": time.time()}
+        self._backend.signals.send(Topic.PROGRESS, {"transient": event})
+
+    # The two methods of `covey.tools.Sink`. A tool may call them from its thread, even after the run has ended.
+
+    def emit(self, name: str, data: dict[str, Any], persist: bool) -> None:
+        text = redact(dump(scrub(data)))
+        if len(text.encode()) > _MAX_EVENT_BYTES:
+            raise ValueError(f"An event's data must be at most {_MAX_EVENT_BYTES} bytes of JSON.")
+        if persist:
+            self._send(Progress(notes=[Note(name, text)]))
+        else:
+            self._loop.call_soon_threadsafe(self.show, name, load(text))
+
+    def add_cost(self, usd: Decimal) -> None:
+        self._send(Progress(charges=[Charge(next(self._numbers), CallStatus.FEE, to_nanos(usd))]))
+
+    def _send(self, progress: Progress) -> None:
+        self._loop.call_soon_threadsafe(claims.send_progress, self._backend.store, self._claim, progress)

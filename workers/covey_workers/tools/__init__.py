@@ -1,0 +1,1 @@
+"""Tools: one protocol, its implementations, and the policy that applies to all of them."""

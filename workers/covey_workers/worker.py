@@ -1,0 +1,70 @@
+"""A worker process's life: check the config, take a lease, consume, and drain."""
+
+import asyncio
+import logging
+import os
+import socket
+import time
+from collections.abc import Callable, Sequence
+
+from covey.backend import Backend
+from covey.errors import CoveyError
+from covey.ids import new_id
+from covey.store import leases, sweeps
+from covey_workers import readiness
+from covey_workers.consumer import Consumer
+from covey_workers.executor import Executor
+from covey_workers.heartbeat import Heartbeat
+from covey_workers.housekeeping import Housekeeping
+
+log = logging.getLogger(__name__)
+
+
+class Worker:
+    def __init__(self, backend: Backend, queues: Sequence[str], concurrency: int, *, load: bool = True) -> None:
+        """With `load`, a fault in the agents of these queues stops the worker now, before it can fail their runs."""
+        name = f"covey-{os.getpid()}@{socket.gethostname()}"
+        self._backend = backend
+        self._me = leases.Registration(new_id("worker"), name, tuple(queues), concurrency, time.time())
+        self._executor = Executor(backend, self._me.id, concurrency)
+        readiness.prepare_process(backend.settings.config_path)
+        if load:
+            agents = readiness.agents_on(backend.config, queues)
+            readiness.load_agents(backend.config, self._executor.models.catalog, agents)
+
+    async def run(
+        self, stop: asyncio.Event, hurry: asyncio.Event, drain_timeout: float, on_ready: Callable[[], None]
+    ) -> None:
+        """Work until `stop`, then drain. `hurry` cuts the drain short."""
+        backend, me = self._backend, self._me
+        await leases.renew_lease(backend.store.database, me, backend.settings.lease_seconds)
+        if not backend.settings.cluster:
+            await sweeps.expire_other_workers(backend.store, me.id)
+            while await sweeps.recover_orphans(backend.store, me.id):
+                pass
+        heartbeat = Heartbeat(backend.store.location, me, backend.settings)
+        consumer = Consumer(backend.broker.app, me.name, me.queues, me.concurrency, self._executor.execute)
+        housekeeping = asyncio.create_task(Housekeeping(backend, me, self._executor, heartbeat).run())
+        try:
+            await _first(consumer.ready, consumer.ended, stop)
+            if consumer.ready.is_set():
+                on_ready()
+            await _first(consumer.ended, heartbeat.clogged, stop)
+            if not stop.is_set():
+                cause = "too many tool threads hang" if heartbeat.clogged.is_set() else "its Celery consumer ended"
+                raise CoveyError(f"The worker stopped because {cause}.")
+        finally:
+            log.info("Draining %d runs", len(self._executor.held))
+            housekeeping.cancel()
+            consumer.pause()
+            await self._executor.drain(drain_timeout, hurry)
+            await asyncio.gather(heartbeat.stop(), consumer.stop(), self._executor.models.catalog.close())
+
+
+async def _first(*events: asyncio.Event) -> None:
+    waiters = [asyncio.create_task(event.wait()) for event in events]
+    try:
+        await asyncio.wait(waiters, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for waiter in waiters:
+            waiter.cancel()
