@@ -7,7 +7,7 @@ demo: .venv/installed
 	@$(BIN)/python examples/licences/demo.py $(MODEL)
 
 test: .venv/installed services
-	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 test-live: .venv/installed
 	$(BIN)/uv pip install -q --python $(BIN)/python gguf huggingface-hub

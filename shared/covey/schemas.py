@@ -35,6 +35,8 @@ def _check_subschemas(resource: Resource[Any], resolver: Any) -> None:
         if "$ref" in resource.contents:
             resolver.lookup(resource.contents["$ref"])
     for child in resource.subresources():
+        if isinstance(child.contents, dict) and "$schema" in child.contents:
+            raise ValueError("$schema may stand only at the top")  # It would switch to a validator with no time limit.
         _check_subschemas(child, resolver.in_subresource(child))
 
 

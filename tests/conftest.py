@@ -1,0 +1,102 @@
+import itertools
+from contextlib import ExitStack
+
+import pytest
+
+from covey.testing import ScriptedModel
+from tests.harness import project
+from tests.harness.deployment import Deployment
+from tests.harness.services import Postgres, Redis
+
+BOTH = ["sqlite", "postgresql"]
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def session_model():
+    with ScriptedModel(project.steps()) as model:
+        yield model
+
+
+@pytest.fixture
+def model(session_model):
+    session_model.script = lambda request: "ok"
+    session_model.requests.clear()
+    session_model.billed.clear()
+    return session_model
+
+
+@pytest.fixture(scope="session")
+def running(request, tmp_path_factory, session_model):
+    """Starts each kind of deployment when it is first needed, and keeps it for all tests that do it no harm."""
+    started = {}
+
+    def get(kind):
+        if kind not in started:
+            urls = []
+            if kind == "postgresql":
+                urls = [request.getfixturevalue("postgres").new_database(), stack.enter_context(Redis()).url]
+            config = project.config(session_model.url)
+            deployment = stack.enter_context(
+                Deployment(tmp_path_factory.mktemp(kind), config, *urls, **project.ENVIRONMENT)
+            )
+            deployment.start()
+            started[kind] = deployment
+        return started[kind]
+
+    with ExitStack() as stack:
+        yield get
+
+
+@pytest.fixture(params=BOTH)
+def covey(request, running, model):
+    deployment = running(request.param)
+    tracebacks = deployment.logs.count("Traceback")
+    yield deployment
+    for status in ("queued", "running", "waiting"):
+        for run in deployment.client.runs(status=status, limit=1000).data:
+            deployment.client.cancel(run.id)
+    assert deployment.logs.count("Traceback") == tracebacks, deployment.logs
+
+
+@pytest.fixture
+def redis():
+    with Redis(password="redis-password-0123456789") as server:
+        yield server
+
+
+@pytest.fixture
+def deploy(request, tmp_path, model):
+    """Makes a deployment of the test's own, not yet started. Its lease is short unless the test says otherwise."""
+    numbers = itertools.count()
+
+    def make(kind="postgresql", config=None, postgres=None, **environment):
+        urls = []
+        if kind == "postgresql":
+            database = (postgres or request.getfixturevalue("postgres")).new_database("database-password-0123456789")
+            urls = [database, request.getfixturevalue("redis").url]
+        (folder := tmp_path / f"deployment{next(numbers)}").mkdir()
+        environment = {**project.ENVIRONMENT, "COVEY_LEASE_SECONDS": "3", **environment}
+        return stack.enter_context(Deployment(folder, config or project.config(model.url), *urls, **environment))
+
+    with ExitStack() as stack:
+        yield make
+
+
+@pytest.fixture
+def marks(tmp_path):
+    """Makes files for tools to mark. Their gates open when the test ends, so that no thread is left hanging."""
+    made = []
+
+    def make():
+        made.append(project.Marks(tmp_path / f"marks{len(made)}"))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.open_gate()
