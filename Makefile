@@ -21,7 +21,8 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 bench: .venv/installed services
-	$(BIN)/uv pip install -q --python $(BIN)/python -r benchmarks/requirements.txt
+	$(BIN)/uv venv -q --allow-existing --python $(BIN)/python .tools/dbos
+	$(BIN)/uv pip install -q --python .tools/dbos --compile-bytecode -r benchmarks/requirements.txt
 	$(BIN)/python -m benchmarks $(ARGS)
 
 pins: .venv/installed

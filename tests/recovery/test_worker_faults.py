@@ -62,7 +62,7 @@ def test_an_embedded_server_recovers_a_killed_ones_runs_without_waiting_for_a_le
     assert (deployment.client.wait(queued.id).output, len(unsafe.pids)) == ("ok", 1)
 
 
-def test_a_worker_frozen_past_its_lease_has_its_writes_refused_but_its_call_billed(deploy, model):
+def test_a_worker_frozen_past_its_lease_has_its_late_writes_refused(deploy, model):
     deployment = deploy()
     [frozen] = deployment.start()
     hold = Hold()

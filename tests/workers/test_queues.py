@@ -1,4 +1,5 @@
 import json
+from itertools import pairwise
 
 import httpx2
 import pytest
@@ -23,7 +24,7 @@ def test_one_slot_takes_runs_by_priority_then_age_with_no_idle_gaps(deploy, kind
     expected = sorted(runs, key=lambda run: order.index(run.priority))
     assert [request.prompt for request in model.requests[1:]] == [run.input for run in expected]
     # A gap would be one of Celery's polling intervals, a second or more, after every run.
-    gaps = sorted((b.started_at - a.finished_at).total_seconds() for a, b in zip(expected, expected[1:], strict=False))
+    gaps = sorted((b.started_at - a.finished_at).total_seconds() for a, b in pairwise(expected))
     assert 0 <= gaps[0] <= gaps[len(gaps) // 2] < 0.4
 
 

@@ -69,7 +69,8 @@ async def journal_position(store: Store, run_id: str) -> tuple[int, bool]:
 
 async def list_runs(store: Store, tenant: str, where: RunFilter, *, limit: int, cursor: str | None = None) -> Page[Run]:
     """Newest first, except that the children of one run come in input order."""
-    params = {name: value for name, value in {**vars(where), "cursor": cursor}.items() if value not in (None, False)}
+    given = {**vars(where), "cursor": cursor, "roots_only": where.roots_only or None}
+    params = {name: value for name, value in given.items() if value is not None}
     query = _listing(frozenset(params), where.status)
     rows = await store.fetch(query, **params, tenant=tenant, limit=limit + 1)
     data = await _present(store, rows[:limit])
