@@ -116,3 +116,13 @@ def test_a_private_certificate_authority_is_trusted_only_when_configured(deploy,
         assert run_json(deployment)["error"]["code"] == "model_unavailable"
         assert requests == []
         assert run_json(deployment, SSL_CERT_FILE=str(certificate))["output"] == "ok"
+
+
+def test_a_responses_server_that_calls_a_reply_at_the_cap_completed_is_not_believed(deploy):
+    text = {"type": "output_text", "text": "The answer is", "annotations": []}
+    output = [{"type": "message", "id": "m", "role": "assistant", "status": "completed", "content": [text]}]
+    usage = {"input_tokens": 5, "output_tokens": 4096, "total_tokens": 4101}
+    reply = {"id": "r", "object": "response", "created_at": 1, "status": "completed", "model": "m"}
+    with json_server(lambda _: (200, {**reply, "output": output, "usage": usage})) as (url, _):
+        run = run_json(deploy("sqlite", claude(url).replace("anthropic:claude-sonnet-4-5", "openai:m")))
+    assert (run["output"], run["error"]["code"]) == (None, "output_truncated")

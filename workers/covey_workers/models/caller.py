@@ -13,12 +13,11 @@ from covey_workers.models import retries
 from covey_workers.models.catalog import Catalog, Endpoint
 from covey_workers.models.failures import Failure, classify
 from covey_workers.models.pricing import charge_for
-from covey_workers.models.request import request_reply, storable
+from covey_workers.models.request import flaw_of, request_reply, storable
 from covey_workers.outcomes import Failed, Parked
 from covey_workers.stretch import Stretch
 from covey_workers.tools.toolbox import Toolbox
 
-_EMPTY = Failure("empty_reply", "The model's reply was empty.", transient=True, maybe_billed=True)
 _SLOW_SECONDS = 5
 
 
@@ -59,11 +58,8 @@ class ModelCaller:
             return self._record_failure(stretch, endpoint, failure, costly=unknown and slow)
         charge = charge_for(number, reply, endpoint.config.price)
         recorder.progress.charges.append(charge)
-        if reply.finish_reason == "error":
-            failure = Failure("model_unavailable", "The provider broke off its reply with an error.", True, True)
-            return self._record_failure(stretch, endpoint, failure, costly=True)
-        if not (reply.tool_calls or (reply.text or "").strip() or reply.finish_reason in ("length", "content_filter")):
-            return self._record_failure(stretch, endpoint, _EMPTY, costly=True)
+        if flaw := flaw_of(reply):
+            return self._record_failure(stretch, endpoint, flaw, costly=True)
         cost = None if charge.cost is None else format_usd(from_nanos(charge.cost))
         return stretch.record(ModelReplied(stretch.history.turn + 1, endpoint.name, storable(reply), cost))
 

@@ -14,8 +14,11 @@ from pydantic_core import PydanticSerializationError
 from covey.text import scrub
 from covey_workers.history import REPLY
 from covey_workers.models.catalog import Endpoint
-from covey_workers.models.failures import BrokenStream
+from covey_workers.models.failures import BrokenStream, Failure
 from covey_workers.stretch import Stretch
+
+GARBLED = Failure("garbled_stream", "A streamed tool call lost its arguments.", transient=True, maybe_billed=True)
+"""After this, the turn is asked for again without streaming."""
 
 
 async def request_reply(stretch: Stretch, endpoint: Endpoint, parameters: ModelRequestParameters) -> ModelResponse:
@@ -24,23 +27,49 @@ async def request_reply(stretch: Stretch, endpoint: Endpoint, parameters: ModelR
     settings = {"cache": cache, "timeout": endpoint.config.timeout, **endpoint.settings}
     settings["max_tokens"] = min(stretch.agent.max_output_tokens, settings.get("max_tokens", 2**31))
     options: dict[str, Any] = {"model_settings": cast(ModelSettings, settings), "model_request_parameters": parameters}
+    streamed = stretch.run.stream and all(failure.code != GARBLED.code for failure in stretch.history.failures)
     async with asyncio.timeout(endpoint.config.timeout):
-        if not stretch.run.stream:
-            return await model_request(endpoint.model, stretch.history.messages, **options)
-        async with model_request_stream(endpoint.model, stretch.history.messages, **options) as stream:
-            async for event in stream:
-                match event:
-                    case (
-                        PartStartEvent(part=TextPart(content=text))
-                        | PartDeltaEvent(delta=TextPartDelta(content_delta=text))
-                    ) if text:
+        if streamed:
+            reply = await _stream(stretch, endpoint, options)
+        else:
+            reply = await model_request(endpoint.model, stretch.history.messages, **options)
+    # Some servers give no reason for ending, or call every Responses reply "completed" (llama.cpp does).
+    if _stated_ending(reply) in (None, "completed") and reply.usage.output_tokens >= settings["max_tokens"]:
+        reply.finish_reason = "length"
+    return reply
+
+
+async def _stream(stretch: Stretch, endpoint: Endpoint, options: dict[str, Any]) -> ModelResponse:
+    async with model_request_stream(endpoint.model, stretch.history.messages, **options) as stream:
+        async for event in stream:
+            match event:
+                case (
+                    PartStartEvent(part=TextPart(content=text))
+                    | PartDeltaEvent(delta=TextPartDelta(content_delta=text))
+                ):
+                    if text:
                         stretch.recorder.show("model.delta", {"text": scrub(text)})
-            reply = stream.get()
+        reply = stream.get()
     # For a stream that just stops, the library makes up the finish reason "stop".
-    ended = "finish_reason" in (reply.provider_details or {}) or not reply.usage.unmeasured_requests
-    if reply.state != "complete" or not ended:
+    if reply.state != "complete" or (_stated_ending(reply) is None and reply.usage.unmeasured_requests):
         raise BrokenStream("the stream ended before the reply did")
     return reply
+
+
+def _stated_ending(reply: ModelResponse) -> object:
+    return (reply.provider_details or {}).get("finish_reason")
+
+
+def flaw_of(reply: ModelResponse) -> Failure | None:
+    """Why a reply that was paid for cannot be used, if it cannot."""
+    if reply.finish_reason == "error":
+        return Failure("model_unavailable", "The provider broke off its reply with an error.", True, True)
+    if not (reply.tool_calls or (reply.text or "").strip() or reply.finish_reason in ("length", "content_filter")):
+        return Failure("empty_reply", "The model's reply was empty.", True, True)
+    # llama.cpp streams a Responses call with no item id, and the library then drops the call's arguments.
+    if _stated_ending(reply) == "completed" and any(call.args == "" and call.id is None for call in reply.tool_calls):
+        return GARBLED
+    return None
 
 
 def storable(reply: ModelResponse) -> dict[str, Any]:
