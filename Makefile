@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-live lint bench pins
+.PHONY: demo test test-live test-interop lint bench pins
 
 demo: .venv/installed
 	@$(BIN)/python examples/licences/demo.py $(MODEL)
@@ -13,6 +13,10 @@ test-live: .venv/installed
 	$(BIN)/uv pip install -q --python $(BIN)/python gguf huggingface-hub
 	scripts/conda-install llama 'llama.cpp=*=cpu*'
 	$(BIN)/pytest tests/live $(ARGS)
+
+test-interop: .venv/installed
+	tests/interop/install
+	$(BIN)/pytest tests/interop $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -8,7 +8,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from covey.errors import ApiError, describe_problems, invalid
+from covey.errors import ApiError, ConfigError, describe_problems, invalid
 from covey.store.database import Unavailable
 from covey.text import scrub
 
@@ -33,11 +33,21 @@ async def _answer(_: Request, error: Exception) -> JSONResponse:
             return response
         case Unavailable():
             return problem(ApiError(503, "unavailable", "The database is not available. Try again."))
+        case ConfigError():
+            return problem(ApiError(500, "config_error", str(error)))
         case ClientDisconnect():
             return problem(ApiError(400, "incomplete_body", "The connection closed before the body ended."))
     return problem(ApiError(500, "internal_error", "Covey failed. The cause is in the server's log."))
 
 
 def install(app: FastAPI) -> None:
-    for kind in (ApiError, RequestValidationError, HTTPException, Unavailable, ClientDisconnect, Exception):
+    for kind in (
+        ApiError,
+        ConfigError,
+        RequestValidationError,
+        HTTPException,
+        Unavailable,
+        ClientDisconnect,
+        Exception,
+    ):
         app.add_exception_handler(kind, _answer)

@@ -10,24 +10,34 @@ import uvicorn
 from fastapi import FastAPI
 
 from covey.backend import Backend
+from covey.connections.consent import Consent
+from covey.connections.links import Links
 from covey.errors import ConfigError
 from covey_api import problems
 from covey_api.access import RequireKey
 from covey_api.following import Following
-from covey_api.routes import costs, fleet, runs
+from covey_api.routes import connections, costs, fleet, runs, servers, waits
 from covey_api.services import Services
 
 
-def create_app(backend: Backend) -> FastAPI:
+def create_app(backend: Backend, own_url: str) -> FastAPI:
     if not backend.settings.api_key:
         raise ConfigError("The API needs COVEY_API_KEY.")
     # No documentation pages: they load scripts from other hosts.
     app = FastAPI(title="Covey", version=version("covey"), docs_url=None, redoc_url=None)
-    app.state.services = Services(backend, backend.config, backend.store, Following(backend))
+    public_url = (backend.settings.public_url or own_url).rstrip("/")
+    links, consent = Links(backend.store, backend.vault, public_url), Consent(backend, public_url)
+    app.state.services = Services(
+        backend, backend.config, backend.store, Following(backend), public_url, links, consent
+    )
     app.add_middleware(RequireKey, operator_key=backend.settings.api_key)
     problems.install(app)
-    for module in (runs, costs, fleet):
+    for module in (runs, waits, connections, servers, costs, fleet):
         app.include_router(module.router)
+    if any(server.needs_consent for server in backend.config.mcp.values()):
+        from covey_api.pages import connect  # It imports the MCP SDK, which is slow to load.
+
+        app.include_router(connect.router)
     return app
 
 

@@ -1,12 +1,16 @@
 """What routes work with."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from fastapi import Request
 
 from covey.backend import Backend
 from covey.config import Config
+from covey.connections.consent import Consent
+from covey.connections.links import Links
 from covey.store import Store
+from covey.types import Wait, WaitKind
 from covey_api.following import Following
 
 
@@ -16,6 +20,15 @@ class Services:
     config: Config
     store: Store
     following: Following
+    public_url: str
+    links: Links
+    consent: Consent
+
+    async def add_links(self, waits: Iterable[Wait]) -> None:
+        """Links exist only in answers to their owner. They are in no row, event or log."""
+        for wait in waits:
+            if wait.kind is WaitKind.CONNECTION:
+                wait.url = await self.links.url_of(wait.id)
 
 
 def services_of(request: Request) -> Services:

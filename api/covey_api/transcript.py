@@ -14,6 +14,8 @@ def event_of(run_id: str, entry: journal.Entry) -> Event:
     data = from_json(entry.data)
     if entry.kind == journal.ModelReplied.kind:
         data |= _reply(run_id, data["turn"], data.pop("reply"))
+    elif entry.kind == journal.ToolFinished.kind:
+        data["images"] = len(data["images"])
     return Event.model_validate(
         {"id": entry.seq, "type": entry.kind, "run_id": run_id, "data": data, "created_at": entry.at}
     )

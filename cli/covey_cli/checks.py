@@ -25,6 +25,10 @@ async def run_checks(settings: Settings) -> list[str]:
     finally:
         await catalog.close()
     passed += [f"agent {name}: {', '.join(agent.tools) or 'no tools'}" for name, agent in config.agents.items()]
+    passed += [
+        f"mcp {name}: {'stdio' if server.resolved(name).command else server.transport}"
+        for name, server in config.mcp.items()
+    ]
     if settings.cluster:
         check_keys(settings, api=settings.api_key is not None)
         try:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
+from urllib.parse import urlsplit
 
 from filelock import FileLock
 
@@ -33,6 +34,11 @@ def connect(*, work: bool = False, lasting: bool = False) -> Iterator[Client]:
     finally:
         if embedded:
             embedded.stop()
+
+
+def has_lasting_server() -> bool:
+    settings = load_settings()
+    return bool(settings.url or embedded_address(settings.data_dir))
 
 
 class _Embedded:
@@ -76,9 +82,12 @@ class _OwnServer:
         self.address: Future[Address] = Future()
         self._lock = lock
         self._loop: asyncio.AbstractEventLoop = uvloop.new_event_loop()
+        settings = folder.with_keys(load_settings(export=True))
+        # Links and OAuth redirects must reach this server.
+        public = urlsplit(settings.public_url or "")
         self._process = Process(
-            folder.with_keys(load_settings(export=True)),
-            listen("127.0.0.1", 0),
+            settings,
+            listen("127.0.0.1", (public.port or 0) if public.hostname in ("127.0.0.1", "localhost") else 0),
             WorkerPlan(None, CONCURRENCY, DRAIN_TIMEOUT) if work else None,
             on_ready=lambda address: self.address.set_result(address) if address else None,
             temporary=True,

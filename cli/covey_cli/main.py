@@ -6,7 +6,7 @@ import sys
 import typer
 
 from covey.errors import ApiError, ConfigError, CoveyError
-from covey_cli.commands import costs, project, runs, servers
+from covey_cli.commands import costs, mcp, project, runs, servers, waits
 from covey_cli.output import FAILED, MISUSED, plain
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ for command in (
     project.init,
     project.check,
     project.keygen,
+    servers.reencrypt,
     servers.serve,
     servers.migrate,
     servers.api,
@@ -29,7 +30,8 @@ for command in (
     servers.flower,
 ):
     app.command()(command)
-app.add_typer(runs.app, name="runs")
+for name, group in (("runs", runs), ("mcp", mcp), ("waits", waits)):
+    app.add_typer(group.app, name=name)
 
 
 def main() -> None:

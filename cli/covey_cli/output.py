@@ -17,6 +17,7 @@ MISUSED = 2
 INTERRUPTED = 130
 
 Json = Annotated[bool, typer.Option("--json", help="Print only the API's object.")]
+User = Annotated[str | None, typer.Option(help="The user to act for.")]
 
 
 def plain(text: str) -> str:
@@ -38,7 +39,7 @@ def print_json(model: "BaseModel") -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    cells = [[brief("-" if cell is None else str(cell), 60) for cell in row] for row in (header, *rows)]
+    cells = [[brief("-" if cell is None else str(cell), 64) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

@@ -70,7 +70,7 @@ class Process:
                 from covey_api.server import create_app, serve
 
                 app, address = (
-                    create_app(backend),
+                    create_app(backend, url_of(self.listener)),
                     Address(url_of(self.listener), str(settings.api_key), self.temporary),
                 )
             await backend.signals.start()

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from covey import Client, Event, Run
-from covey.types import Message
+from covey.types import Message, Wait, WaitKind
 from covey_cli.output import brief, money, note, plain
 
 _CHILDREN_SHOWN = 25
@@ -47,6 +47,26 @@ def transcript(messages: list[Message]) -> Iterator[str]:
             yield f"[{message.role}] {_call(call.name, call.arguments, 2000)}"
 
 
+def invitation(wait: Wait) -> str:
+    user = f" for {brief(wait.user, 60)}" if wait.user else ""
+    return f"To connect {wait.server}{user}, open:\n  {wait.url}\nTo go on without it: covey waits skip {wait.id}"
+
+
+def with_links(client: Client, run_id: str) -> Iterator[Event]:
+    """The run's events. A link goes to standard error whenever the tree starts to wait for a connection."""
+    shown: dict[str | None, str] = {}
+    for event in client.events(run_id):
+        # One link connects a server for the whole tree, so another is shown only once that one's wait has closed.
+        if event.type in ("wait.opened", "subagent.waiting") and event.data["kind"] == WaitKind.CONNECTION:
+            waits = [wait for wait in client.get(run_id).waits if wait.url]
+            shown = {server: wait_id for server, wait_id in shown.items() if any(w.id == wait_id for w in waits)}
+            for wait in waits:
+                if wait.server not in shown:
+                    shown[wait.server] = wait.id
+                    note(invitation(wait))
+        yield event
+
+
 def show_progress(events: Iterator[Event]) -> None:
     """A line on standard error for each step, and on a terminal a spinner for what is happening now."""
     console = Console(stderr=True, highlight=False, soft_wrap=True)
@@ -67,6 +87,10 @@ def show_progress(events: Iterator[Event]) -> None:
                 case "model.failed":
                     lines = [f"✗ {data['model']}: {brief(data['message'], 150)}"]
                     doing = "waiting to try the model again"
+                case "server.failed" | "server.skipped":
+                    lines = [f"✗ {data['server']}: {brief(data.get('message') or data['reason'], 150)}"]
+                case "wait.opened" | "subagent.waiting" if data["kind"] == WaitKind.CONNECTION:
+                    doing = "waiting for a connection"
                 case "tool.started":
                     doing = f"running {data['name']}"
                 case "subagents.started":

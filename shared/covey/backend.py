@@ -7,10 +7,12 @@ from pathlib import Path
 
 from covey.broker import Broker
 from covey.config import Config
+from covey.keys import parse_secret_keys
 from covey.settings import Settings
 from covey.signals import RedisSignals, Signals, Topic
 from covey.store import Store, schema
 from covey.store.transaction import Effects
+from covey.vault import Vault
 
 
 def database_location(settings: Settings) -> str | Path:
@@ -22,6 +24,7 @@ class Backend:
         self.settings = settings
         self.config = config
         self.store = Store(database_location(settings), self._announce)
+        self.vault = Vault(self.store, parse_secret_keys(settings.secret_key or ""))
         self.broker = Broker(settings.redis_url)
         self.signals = RedisSignals(settings.redis_url) if settings.redis_url else Signals()
 

@@ -2,11 +2,11 @@
 
 import hashlib
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from covey.fields import Count, Duration, Label
+from covey.fields import MCP_TOOLS, Count, Duration, Label
 
 
 class AgentFields(BaseModel):
@@ -28,11 +28,24 @@ class AgentFields(BaseModel):
     max_tool_output_bytes: Annotated[int, Field(strict=True, ge=1024, le=16 * 2**20)] = 50_000
     max_depth: Annotated[int, Field(strict=True, ge=0, le=16)] = 2
     max_subagents: Count = 100
+    on_missing_connection: Literal["wait", "fail", "skip"] = "wait"
+    on_server_error: Literal["fail", "skip"] = "fail"
+    wait_timeout: Duration = 7 * 86_400
 
 
 class Definition(AgentFields):
     check_output: bool = True
     """False for a fork, which is shown its parent's schema but does not answer to it."""
+    skipped_servers: dict[str, str] = {}
+    """Those that an ancestor went on without, and why."""
+
+    @cached_property
+    def servers(self) -> dict[str, list[str]]:
+        """Each MCP server among the tools, with the patterns of the tools that are allowed from it."""
+        servers: dict[str, list[str]] = {}
+        for match in filter(None, map(MCP_TOOLS.fullmatch, self.tools)):
+            servers.setdefault(match[1], []).append(match[2] or "*")
+        return servers
 
     @cached_property
     def json_text(self) -> str:

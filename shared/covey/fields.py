@@ -29,6 +29,7 @@ def _printable(value: str) -> str:
 
 Duration = Annotated[float, Field(gt=0, le=366 * 86400, allow_inf_nan=False), BeforeValidator(_seconds)]
 Label = Annotated[str, Field(min_length=1, max_length=255), AfterValidator(_printable)]
+MCP_TOOLS = re.compile(r"mcp:([\w-]+)(?:/(.+))?")
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
 Name = Annotated[str, Field(pattern=NAME_PATTERN)]
 Count = Annotated[int, Field(strict=True, ge=1, le=1_000_000)]

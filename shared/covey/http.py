@@ -2,7 +2,7 @@
 
 import ssl
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import httpx2
 
@@ -25,3 +25,18 @@ def concurrent_client(**options: Any) -> httpx2.AsyncClient:
 def options_for(url: str) -> dict[str, Any]:
     """For a client of one server. A key for a server on this machine must not travel through a proxy."""
     return {"verify": tls_context(), "trust_env": httpx2.URL(url).host not in ("127.0.0.1", "localhost", "::1")}
+
+
+def never_sent(error: BaseException) -> bool:
+    """Whether a failure provably came before the request left."""
+    import aiohttp
+
+    # The aiohttp transport reports a connection that drops after the request as a failure to connect, so look deeper.
+    verdict, cause = False, cast(BaseException | None, error)
+    while cause is not None:
+        if isinstance(cause, aiohttp.ClientError):
+            before = aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError | aiohttp.ClientHttpProxyError
+            return isinstance(cause, before)
+        verdict |= isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.PoolTimeout)
+        cause = cause.__cause__
+    return verdict

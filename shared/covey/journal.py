@@ -1,5 +1,6 @@
 """The entries of a run's journal. The journal is both what a worker replays and what the event stream shows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -82,6 +83,26 @@ class ToolFinished(Step):
     is_error: bool = False
     truncated: bool = False
     """The whole output is kept apart, under the call's id."""
+    images: Sequence[Sequence[str]] = ()
+    """Pairs of a media type and base64 data."""
+
+
+@dataclass(frozen=True)
+class ServerFailed(Step):
+    kind = "server.failed"
+    server: str
+    message: str
+    failed_at: float
+    retry_at: float | None
+
+
+@dataclass(frozen=True)
+class ServerSkipped(Step):
+    """The run will not wait for this MCP server again."""
+
+    kind = "server.skipped"
+    server: str
+    reason: str
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Keeps the credentials that this process holds out of logs, errors and tool output."""
 
 import logging
+import re
 
 from covey.text import scrub
 
@@ -23,9 +24,16 @@ def redact(text: str, shortest: int = _SHORTEST_IN_DATA) -> str:
     return text
 
 
-def diagnostic(text: str) -> str:
+def diagnostic(text: str, limit: int | None = 2000) -> str:
     """An error message from outside code, fit to store and show: one line, bounded, with no credential."""
-    return " ".join(redact(scrub(text), _SHORTEST_IN_DIAGNOSTICS).split())[:2000]
+    return " ".join(redact(scrub(text), _SHORTEST_IN_DIAGNOSTICS).split())[:limit]
+
+
+def without_urls(text: str) -> str:
+    """Each URL cut down to its host. A login, a path or a query may hold a credential."""
+    return re.sub(
+        r"""(\w+://)(?:[^\s/]*@)?([^\s/?#'"]+)([/?#][^\s'"]*)?""", lambda m: m[1] + m[2] + "/…" * bool(m[3]), text
+    )
 
 
 def describe(error: BaseException) -> str:

@@ -24,6 +24,8 @@ class Topic(StrEnum):
     """To the API: new journal entries, runs that settled, and transient events, in the order that they happened."""
     FENCED = "fenced"
     """To workers: runs to drop."""
+    PROBE = "probe"
+    """To workers: someone has asked for an MCP server's health."""
     COOLING = "cooling"
     """To workers: a model that must not be called before a time."""
 

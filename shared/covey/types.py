@@ -4,7 +4,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, Generic, Literal, TypeVar
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StrictBool
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, HttpUrl, StrictBool
 
 from covey.fields import Count, Duration, Label, Name
 from covey.money import Usd
@@ -35,6 +35,18 @@ class Priority(StrEnum):
 class WaitKind(StrEnum):
     CHILDREN = "children"
     TIMER = "timer"
+    CONNECTION = "connection"
+
+    @property
+    def on_person(self) -> bool:
+        return self is WaitKind.CONNECTION
+
+
+class ServerStatus(StrEnum):
+    UNKNOWN = "unknown"
+    READY = "ready"
+    AUTHORIZATION_REQUIRED = "authorization_required"
+    ERROR = "error"
 
 
 class CostGroup(StrEnum):
@@ -84,6 +96,17 @@ class Wait(Model):
     kind: WaitKind
     run_id: str
     expires_at: datetime | None = None
+    user: str | None = None
+    server: str | None = None
+    scopes: list[str] = Field(default_factory=list)
+    url: str | None = Field(default=None, repr=False)
+
+
+class Resolution(Model):
+    model_config = ConfigDict(extra="forbid")
+
+    action: Literal["skip"]
+    reason: str | None = Field(default=None, max_length=2000)
 
 
 class Run(Model):
@@ -112,8 +135,8 @@ class Run(Model):
 
     @property
     def settled(self) -> bool:
-        """Nothing more will happen until someone acts."""
-        return self.status.final
+        """It has ended, or it or a subagent waits on a person."""
+        return self.status.final or any(wait.kind.on_person for wait in self.waits)
 
     @property
     def duration_s(self) -> float | None:
@@ -174,6 +197,51 @@ class Worker(Model):
     concurrency: int
     running: int
     started_at: datetime
+
+
+class ConnectionRequest(Model):
+    model_config = ConfigDict(extra="forbid")
+
+    server: Label
+    user: Label | None = None
+    return_url: HttpUrl | None = None
+    switch_account: StrictBool = False
+
+
+class ConnectLink(Model):
+    id: str
+    server: str
+    user: str | None
+    url: str = Field(repr=False)
+    expires_at: datetime
+
+
+class Connection(Model):
+    id: str
+    server: str
+    user: str | None
+    status: Literal["connected", "expired", "disconnected"]
+    scopes: list[str] = Field(default_factory=list)
+    account: str | None = None
+    workspace: str | None = None
+    connected_at: datetime | None = None
+    revoked: bool | None = Field(default=None, description="After a delete: whether the provider revoked the tokens.")
+
+
+class ServerTool(Model):
+    name: str
+    server_name: str = Field(description="The server's own name for it, which allow-lists match.")
+    description: str | None
+    idempotent: bool
+
+
+class Server(Model):
+    name: str
+    user: str | None
+    status: ServerStatus = ServerStatus.UNKNOWN
+    error: str | None = None
+    checked_at: datetime | None = None
+    tools: list[ServerTool] = Field(default_factory=list)
 
 
 class Page(Model, Generic[T]):

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from contextlib import suppress
-from functools import lru_cache
 
 from covey.backend import Backend
 from covey.errors import ConfigError
@@ -21,7 +20,7 @@ from covey_workers.outcomes import Failed, Finished, HandedBack, Outcome, Parked
 from covey_workers.recorder import Recorder
 from covey_workers.restore import Restorer
 from covey_workers.stretch import Stretch
-from covey_workers.tools.toolbox import build_toolbox
+from covey_workers.tools.toolbox import Toolboxes
 
 log = logging.getLogger(__name__)
 
@@ -29,13 +28,13 @@ log = logging.getLogger(__name__)
 class Executor:
     def __init__(self, backend: Backend, worker_id: str, concurrency: int) -> None:
         self.models = ModelCaller(backend)
+        self.toolboxes = Toolboxes(backend)
         self.held: dict[tuple[str, int], asyncio.Timeout] = {}
         """By run and epoch, the timer whose expiry stops the stretch."""
         self._backend = backend
         self._worker_id = worker_id
         self._slots = asyncio.Semaphore(concurrency)
         self._restorer = Restorer(backend.store)
-        self._toolbox = lru_cache(1000)(build_toolbox)
         self._draining = asyncio.Event()
         self._busy: set[asyncio.Task[object]] = set()
         backend.signals.listen(Topic.FENCED, lambda epochs: self.interrupt(list(epochs.items())))
@@ -74,7 +73,7 @@ class Executor:
             async with asyncio.timeout(claim.deadline and claim.deadline - time.time()) as timer:
                 self.held[claim.run_id, claim.epoch] = timer
                 stretch = await outlasting(lambda: self._restore(claim, recorder))
-                return await advance(stretch, self.models, self._toolbox(stretch.agent), self._draining)
+                return await advance(stretch, self.models, self.toolboxes, self._draining)
         except TimeoutError:
             # The loop's timers are only as exact as a millisecond.
             return TimedOut() if claim.deadline and claim.deadline < time.time() + 0.01 else HandedBack()

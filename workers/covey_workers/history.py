@@ -1,10 +1,18 @@
 """A run's conversation, folded from its journal. Live steps and replayed ones take the same path."""
 
+import base64
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import TypeAdapter
-from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, ToolReturnPart, UserPromptPart
+from pydantic_ai.messages import (
+    BinaryContent,
+    ModelMessage,
+    ModelRequest,
+    ModelResponse,
+    ToolReturnPart,
+    UserPromptPart,
+)
 
 from covey import journal
 from covey.ids import call_id
@@ -44,7 +52,10 @@ class History:
         self.answer: ModelResponse | None = None
         """The last reply, if it called no tool."""
         self.failures: list[journal.ModelFailed] = []
-        """Since the last reply."""
+        self.server_failures: list[journal.ServerFailed] = []
+        """Both since the last reply."""
+        self.skipped_servers: dict[str, str] = {}
+        self.has_images: bool = forked_from is not None and forked_from.has_images
         # These two start over when a person retries the run.
         self.turns_used = 0
         self.repairs_used = 0
@@ -55,10 +66,15 @@ class History:
                 self._take_reply(REPLY.validate_python(step.reply))
             case journal.ModelFailed():
                 self.failures.append(step)
+            case journal.ServerFailed():
+                self.server_failures.append(step)
+            case journal.ServerSkipped():
+                self.skipped_servers[step.server] = step.reason
             case journal.ToolStarted() | journal.ToolParked():
                 self.calls[step.call_id].started = isinstance(step, journal.ToolStarted)
             case journal.ToolFinished():
                 self.calls[step.call_id].result = step
+                self.has_images |= bool(step.images)
                 self._close_turn_if_complete()
             case journal.AnswerRejected():
                 self.messages.append(user_message(step.feedback))
@@ -67,13 +83,14 @@ class History:
             case journal.RunRetried():
                 if self.answer is not None:
                     self.messages.pop()  # The answer that failed the run.
-                self.answer, self.failures, self.turns_used, self.repairs_used = None, [], 0, 0
+                self.answer, self.turns_used, self.repairs_used = None, 0, 0
+                self.failures, self.server_failures = [], []
 
     def _take_reply(self, reply: ModelResponse) -> None:
         self.messages.append(reply)
         self.turn += 1
         self.turns_used += 1
-        self.failures = []
+        self.failures, self.server_failures = [], []
         parts = reply.tool_calls
         for index, part in enumerate(parts):
             cut_off = reply.finish_reason == "length" and index == len(parts) - 1
@@ -84,16 +101,15 @@ class History:
     def _close_turn_if_complete(self) -> None:
         if any(call.result is None for call in self.calls.values()):
             return
-        returns = [
-            ToolReturnPart(
-                c.name, c.result.content, c.provider_id, outcome="failed" if c.result.is_error else "success"
-            )
-            for c in self.calls.values()
-            if c.result
-        ]
-        self.messages.append(ModelRequest(returns))
+        self.messages.append(ModelRequest([_returned(c, c.result) for c in self.calls.values() if c.result]))
         self.calls = {}
 
 
 def user_message(text: str) -> ModelRequest:
     return ModelRequest([UserPromptPart(text)])
+
+
+def _returned(call: Call, result: journal.ToolFinished) -> ToolReturnPart:
+    images = [BinaryContent(base64.b64decode(data), media_type=media_type) for media_type, data in result.images]
+    content: Any = [result.content, *images] if images else result.content
+    return ToolReturnPart(call.name, content, call.provider_id, outcome="failed" if result.is_error else "success")

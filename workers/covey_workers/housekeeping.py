@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 
 from covey.backend import Backend
 from covey.redaction import describe
-from covey.store import leases, sweeps
+from covey.store import connections, health, leases, secrets, sweeps
 from covey.store.leases import Registration
 from covey_workers.executor import Executor
 from covey_workers.heartbeat import Heartbeat
@@ -28,7 +28,7 @@ class Housekeeping:
         self._executor = executor
         self._heartbeat = heartbeat
 
-    async def run(self) -> None:
+    async def run(self, probe_asked: asyncio.Event) -> None:
         store = self._backend.store
         await asyncio.gather(
             _every(0.5, lambda: sweeps.fire_due_waits(store)),
@@ -37,6 +37,9 @@ class Housekeeping:
             _every(1 if self._backend.settings.cluster else 0.5, self._republish_lost),
             _every(2, self._drop_fenced),
             _every(3600, lambda: leases.forget_old_workers(store)),
+            _every(3600, lambda: secrets.purge_expired_secrets(store)),
+            _every(3, lambda: connections.finish_waking(store)),
+            _every(3, self._answer_probes, sooner=probe_asked),
         )
 
     async def _recover_orphans(self) -> bool:
@@ -56,6 +59,11 @@ class Housekeeping:
             more |= await sweeps.republish(backend.store, queue, priority, before, backend.broker.only_roots)
         return more
 
+    async def _answer_probes(self) -> None:
+        if servers := list(self._backend.config.mcp):
+            for tenant, user, server, number in await health.take_probes(self._backend.store, servers):
+                self._executor.toolboxes.mcp.start_probe(server, tenant, user or None, number)
+
     async def _drop_fenced(self) -> None:
         """The poll behind the signal that a run was cancelled or taken over."""
         if holds := list(self._executor.held):
@@ -63,7 +71,8 @@ class Housekeeping:
             self._executor.interrupt([(run_id, epoch) for run_id, epoch in holds if owned.get(run_id) != epoch])
 
 
-async def _every(seconds: float, duty: Duty) -> None:
+async def _every(seconds: float, duty: Duty, sooner: asyncio.Event | None = None) -> None:
+    sooner = sooner or asyncio.Event()
     failing = False
     while True:
         try:
@@ -74,4 +83,7 @@ async def _every(seconds: float, duty: Duty) -> None:
             if not failing:
                 log.warning("Housekeeping is held up: %s", describe(error))
             failing = True
-        await asyncio.sleep(seconds * random.uniform(0.8, 1.2))
+        timer = asyncio.get_running_loop().call_later(seconds * random.uniform(0.8, 1.2), sooner.set)
+        await sooner.wait()
+        timer.cancel()
+        sooner.clear()

@@ -1,4 +1,4 @@
-"""The agent loop. It keeps no state of its own: what to do next follows from the history alone."""
+"""The agent loop. What to do next follows from the history alone."""
 
 import asyncio
 
@@ -7,12 +7,13 @@ from covey_workers.models.caller import ModelCaller
 from covey_workers.outcomes import Failed, HandedBack, Outcome
 from covey_workers.stretch import Stretch
 from covey_workers.tools.calls import run_calls
-from covey_workers.tools.toolbox import Toolbox
+from covey_workers.tools.toolbox import Toolbox, Toolboxes
 
 
-async def advance(stretch: Stretch, models: ModelCaller, toolbox: Toolbox, draining: asyncio.Event) -> Outcome:
+async def advance(stretch: Stretch, models: ModelCaller, toolboxes: Toolboxes, draining: asyncio.Event) -> Outcome:
     history, limit = stretch.history, stretch.agent.max_turns
     outcome: Outcome | None = None
+    toolbox: Toolbox | None = None
     while outcome is None:
         if history.answer is not None:
             outcome = judge_answer(stretch, history.answer)
@@ -21,8 +22,11 @@ async def advance(stretch: Stretch, models: ModelCaller, toolbox: Toolbox, drain
             outcome = Failed("max_turns", f"The agent had no answer after {limit} turns (max_turns).")
         elif draining.is_set():
             outcome = HandedBack()
-        elif history.calls:
+        elif history.calls and toolbox:  # With the tools that the model was shown.
             outcome = await run_calls(stretch, toolbox)
+        elif isinstance(current := await toolboxes.current(stretch, toolbox), Toolbox):
+            toolbox = current
+            outcome = None if history.calls else await models.ask(stretch, toolbox)
         else:
-            outcome = await models.ask(stretch, toolbox)
+            outcome = current
     return outcome

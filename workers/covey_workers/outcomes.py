@@ -34,3 +34,13 @@ class HandedBack:
 
 
 Outcome = Finished | Failed | Parked | TimedOut | HandedBack
+
+
+def combined(stops: Sequence[Parked | Failed]) -> Parked | Failed | None:
+    """The first failure, else one park for everything that is wanted."""
+    wants: list[Want] = []
+    for stop in stops:
+        if isinstance(stop, Failed):
+            return stop
+        wants += stop.wants
+    return Parked(wants) if wants else None

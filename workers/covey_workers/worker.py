@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from covey.backend import Backend
 from covey.errors import CoveyError
 from covey.ids import new_id
+from covey.signals import Topic
 from covey.store import leases, sweeps
 from covey_workers import readiness
 from covey_workers.consumer import Consumer
@@ -31,20 +32,24 @@ class Worker:
         if load:
             agents = readiness.agents_on(backend.config, queues)
             readiness.load_agents(backend.config, self._executor.models.catalog, agents)
+            for server in {server for name in agents for server in backend.config.agents[name].definition.servers}:
+                self._executor.toolboxes.mcp.server(server)
+        self._probe_asked = asyncio.Event()
+        backend.signals.listen(Topic.PROBE, lambda _: self._probe_asked.set())
 
     async def run(
         self, stop: asyncio.Event, hurry: asyncio.Event, drain_timeout: float, on_ready: Callable[[], None]
     ) -> None:
         """Work until `stop`, then drain. `hurry` cuts the drain short."""
-        backend, me = self._backend, self._me
+        backend, me, executor = self._backend, self._me, self._executor
         await leases.renew_lease(backend.store.database, me, backend.settings.lease_seconds)
         if not backend.settings.cluster:
             await sweeps.expire_other_workers(backend.store, me.id)
             while await sweeps.recover_orphans(backend.store, me.id):
                 pass
         heartbeat = Heartbeat(backend.store.location, me, backend.settings)
-        consumer = Consumer(backend.broker.app, me.name, me.queues, me.concurrency, self._executor.execute)
-        housekeeping = asyncio.create_task(Housekeeping(backend, me, self._executor, heartbeat).run())
+        consumer = Consumer(backend.broker.app, me.name, me.queues, me.concurrency, executor.execute)
+        housekeeping = asyncio.create_task(Housekeeping(backend, me, executor, heartbeat).run(self._probe_asked))
         try:
             await _first(consumer.ready, consumer.ended, stop)
             if consumer.ready.is_set():
@@ -54,11 +59,13 @@ class Worker:
                 cause = "too many tool threads hang" if heartbeat.clogged.is_set() else "its Celery consumer ended"
                 raise CoveyError(f"The worker stopped because {cause}.")
         finally:
-            log.info("Draining %d runs", len(self._executor.held))
+            log.info("Draining %d runs", len(executor.held))
             housekeeping.cancel()
             consumer.pause()
-            await self._executor.drain(drain_timeout, hurry)
-            await asyncio.gather(heartbeat.stop(), consumer.stop(), self._executor.models.catalog.close())
+            await executor.drain(drain_timeout, hurry)
+            await asyncio.gather(
+                heartbeat.stop(), consumer.stop(), executor.models.catalog.close(), executor.toolboxes.close()
+            )
 
 
 async def _first(*events: asyncio.Event) -> None:

@@ -27,7 +27,17 @@ async def _find(request: Request, run_id: str) -> Run:
 
 
 async def _settled(request: Request, run_id: str, wait: float, status: int = 200) -> Response:
-    return respond(await services_of(request).following.settled(caller_of(request).tenant, run_id, wait), status)
+    services = services_of(request)
+    run = await services.following.settled(caller_of(request).tenant, run_id, wait)
+    await services.add_links(run.waits)
+    return respond(run, status)
+
+
+async def _listed(request: Request, where: views.RunFilter, limit: int, cursor: str | None) -> Page[Run]:
+    services = services_of(request)
+    page = await views.list_runs(services.store, caller_of(request).tenant, where, limit=limit, cursor=cursor)
+    await services.add_links(wait for run in page.data for wait in run.waits)
+    return page
 
 
 @router.post("", status_code=201, response_model=Run, openapi_extra=documented(RunRequest))
@@ -66,9 +76,7 @@ async def list_runs(
     where = views.RunFilter(
         status, agent, user, queue, since=seconds_of(since), until=seconds_of(until), roots_only=not include_subagents
     )
-    return await views.list_runs(
-        services_of(request).store, caller_of(request).tenant, where, limit=limit, cursor=cursor
-    )
+    return await _listed(request, where, limit, cursor)
 
 
 @router.get("/{run_id}/children")
@@ -77,7 +85,7 @@ async def list_children(
 ) -> Page[Run]:
     run = await _find(request, run_id)
     where = views.RunFilter(parent_id=run.id, group_id=call_id)
-    return await views.list_runs(services_of(request).store, run.tenant, where, limit=limit, cursor=cursor)
+    return await _listed(request, where, limit, cursor)
 
 
 @router.get("/{run_id}/messages")

@@ -29,17 +29,24 @@ def add(a: int, b: int) -> int:
 '''
 
 
-def init(model: Annotated[str, typer.Option(help="provider:model")] = "openai:gpt-5-mini") -> None:
-    """Write a starter covey.toml and a module of tools."""
+def init(
+    model: Annotated[str, typer.Option(help="provider:model")] = "openai:gpt-5-mini",
+    source: Annotated[Path | None, typer.Option("--from", help="An mcpServers file whose servers to add.")] = None,
+) -> None:
+    """Write a starter covey.toml and a module of tools, or import MCP servers."""
     from covey.config import is_model_id
     from covey.settings import load_settings
 
     path = load_settings().config_path
     if not is_model_id(model):
         raise ConfigError('--model takes "provider:model", such as openai:gpt-5-mini.')
+    if source:
+        from covey_cli.mcp_import import import_servers
+
+        return print(import_servers(source, path, model))
     files = {path: _CONFIG.format(model=json_module.dumps(model)), path.with_name("mytools.py"): _TOOLS}
     _write_new(files)
-    print(f'Wrote {" and ".join(map(str, files))}. Next: covey check, then covey run "What is 2 + 3?"')
+    return print(f'Wrote {" and ".join(map(str, files))}. Next: covey check, then covey run "What is 2 + 3?"')
 
 
 def _write_new(files: dict[Path, str]) -> None:

@@ -1,13 +1,27 @@
 """`covey run` and `covey runs`."""
 
 import sys
+from collections import deque
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from covey.errors import ConfigError
-from covey_cli.output import FAILED, INTERRUPTED, MISUSED, Json, brief, money, note, plain, print_json, print_table
+from covey_cli.files import read_json
+from covey_cli.output import (
+    FAILED,
+    INTERRUPTED,
+    MISUSED,
+    Json,
+    User,
+    brief,
+    money,
+    note,
+    plain,
+    print_json,
+    print_table,
+)
 
 if TYPE_CHECKING:
     from covey import Client, Run
@@ -22,7 +36,7 @@ def run(
     prompt: Annotated[str, typer.Argument(help="What to do; - reads it from standard input.")],
     agent: Annotated[str | None, typer.Option(help="An agent in covey.toml.")] = None,
     model: Annotated[str | None, typer.Option(help="An alias, or provider:model.")] = None,
-    user: Annotated[str | None, typer.Option(help="Whom the run acts for.")] = None,
+    user: User = None,
     timeout: Annotated[str | None, typer.Option(help="Seconds, or text such as 10m.")] = None,
     max_turns: Annotated[int | None, typer.Option(help="The most model replies.")] = None,
     priority: Annotated[str | None, typer.Option(help="high, normal or low.")] = None,
@@ -41,7 +55,7 @@ def run(
             prompt = sys.stdin.buffer.read().decode("utf-8-sig")
         except UnicodeDecodeError:
             raise ConfigError("Standard input is not UTF-8 text.") from None
-    schema = _read_json(output_schema) if output_schema else None
+    schema = read_json(output_schema) if output_schema else None
     with connect(work=True, lasting=detach) as client:
         submitted = client.submit(
             prompt,
@@ -118,6 +132,9 @@ def show(
         print(*render.transcript(client.messages(run_id)), sep="\n")
         if found.error:
             print(f"[{found.status}] {found.error.code}: {plain(found.error.message)}")
+        for wait in found.waits:
+            if wait.url:
+                print(render.invitation(wait))
         return print("", *render.cost_tree(client, found), sep="\n")
 
 
@@ -148,10 +165,13 @@ def _attend(
     from covey_cli import render
 
     try:
-        if not json:
+        events = render.with_links(client, run.id)
+        if json:
+            deque(events, maxlen=0)
+        else:
             note(run.id)
-            render.show_progress(client.events(run.id))
-        run = client.wait(run.id)
+            render.show_progress(events)
+        run = client.get(run.id)
     except KeyboardInterrupt:
         if cancel_on_interrupt:
             client.cancel(run.id)
@@ -164,14 +184,3 @@ def _attend(
     if run.error:
         raise typer.Exit(MISUSED if run.error.code == "config_error" else FAILED)
     return None
-
-
-def _read_json(path: Path) -> Any:
-    from covey.text import load
-
-    try:
-        return load(path.read_bytes())
-    except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
-    except ValueError as error:
-        raise ConfigError(f"{path} is not usable JSON: {error}.") from None

@@ -91,6 +91,28 @@ def migrate() -> None:
     note(f"The database is at schema {schema.REVISION}.")
 
 
+def reencrypt() -> None:
+    """Seal every stored secret with the first key in COVEY_SECRET_KEY. Servers can keep running."""
+    import asyncio
+
+    from covey.backend import open_backend
+    from covey.config import Config
+    from covey.settings import load_settings
+    from covey_cli.process import check_keys
+
+    async def reseal(settings: "Settings") -> int:
+        async with open_backend(settings, Config()) as backend:
+            return await backend.vault.reencrypt()
+
+    settings = load_settings()
+    if settings.secret_key is None:
+        raise ConfigError("Set COVEY_SECRET_KEY to the new key, a comma, and the old one.")
+    if not settings.cluster and not (settings.data_dir / "covey.db").exists():
+        raise ConfigError(f"There is no database in {settings.data_dir}.")
+    check_keys(settings, api=False)
+    print(f"Re-encrypted {asyncio.run(reseal(settings))} secrets. Only the first key is needed now.")
+
+
 def flower(host: Host = "127.0.0.1", port: Port = 5555) -> None:
     """Run Flower, read-only. Sign in as `covey`, with COVEY_API_KEY as the password."""
     import secrets

@@ -13,7 +13,7 @@ import httpx2
 from covey.client.duality import iteration, operation
 from covey.client.exchange import Exchange, Outage
 from covey.errors import ApiError, Unreachable
-from covey.types import Agent, Cost, Event, Message, Page, Run, Worker
+from covey.types import Agent, Connection, ConnectLink, Cost, Event, Message, Page, Run, Server, Wait, Worker
 
 _LONGEST_POLL = 60
 
@@ -45,9 +45,13 @@ class RunFilters(TypedDict, total=False):
     include_subagents: bool
 
 
+def _segment(name: str) -> str:
+    """One segment of a path, whatever the name holds."""
+    return quote(name, safe="", errors="replace").replace(".", "%2E") or "%20"
+
+
 def _run_path(run_id: str, rest: str = "") -> str:
-    # An id is one segment of the path, whatever it holds.
-    return f"/v1/runs/{quote(run_id, safe='', errors='replace').replace('.', '%2E') or '%20'}{rest}"
+    return f"/v1/runs/{_segment(run_id)}{rest}"
 
 
 class Operations(Exchange):
@@ -58,7 +62,7 @@ class Operations(Exchange):
 
     @operation
     async def run(self, input: str, **options: Unpack[RunOptions]) -> Run:
-        """Queue a run, and return it once it is settled. Check its `status`: a failed run is not an exception."""
+        """Queue a run, and return it once it ends or waits on a person. A failed run is not an exception."""
         run = await self._submit(input, options, wait=_LONGEST_POLL)
         return run if run.settled else await self._wait(run.id, None)
 
@@ -68,7 +72,7 @@ class Operations(Exchange):
 
     @operation
     async def wait(self, run_id: str, timeout: float | None = None) -> Run:
-        """The run once it is settled, or as it stands after `timeout` seconds."""
+        """The run once it ends or waits on a person, or as it stands after `timeout` seconds."""
         return await self._wait(run_id, timeout)
 
     @operation
@@ -104,7 +108,7 @@ class Operations(Exchange):
     @operation
     async def output(self, run_id: str, call_id: str) -> str:
         """The whole of a tool result that was cut short in the transcript."""
-        content = await self._fetch("GET", _run_path(run_id, f"/outputs/{quote(call_id, safe='')}"))
+        content = await self._fetch("GET", _run_path(run_id, f"/outputs/{_segment(call_id)}"))
         return content.decode(errors="replace")
 
     @iteration
@@ -141,6 +145,51 @@ class Operations(Exchange):
     @operation
     async def workers(self) -> list[Worker]:
         return (await self._call(Page[Worker], "GET", "/v1/workers")).data
+
+    @operation
+    async def waits(self, *, user: str | None = None, limit: int = 100, cursor: str | None = None) -> Page[Wait]:
+        """What waits on a person, oldest first."""
+        return await self._call(Page[Wait], "GET", "/v1/waits", user=user, limit=limit, cursor=cursor)
+
+    @operation
+    async def skip(self, wait_id: str, reason: str | None = None) -> Wait:
+        """Let a run go on without the server that it waits for. The model is told, with the reason."""
+        body = {"action": "skip", "reason": reason}
+        return await self._call(Wait, "POST", f"/v1/waits/{_segment(wait_id)}/resolve", body, once=True)
+
+    @operation
+    async def connect(
+        self, server: str, *, user: str | None = None, return_url: str | None = None, switch_account: bool = False
+    ) -> ConnectLink:
+        """A link on which the user connects an MCP server."""
+        body = {"server": server, "user": user, "return_url": return_url, "switch_account": switch_account}
+        return await self._call(ConnectLink, "POST", "/v1/connections", body)
+
+    @operation
+    async def connection(self, connection_id: str) -> Connection:
+        return await self._call(Connection, "GET", f"/v1/connections/{_segment(connection_id)}")
+
+    @operation
+    async def connections(
+        self, *, user: str | None = None, server: str | None = None, limit: int = 100, cursor: str | None = None
+    ) -> Page[Connection]:
+        query: dict[str, Any] = {"user": user, "server": server, "limit": limit, "cursor": cursor}
+        return await self._call(Page[Connection], "GET", "/v1/connections", **query)
+
+    @operation
+    async def disconnect(self, connection_id: str) -> Connection:
+        """Forget a connection's tokens, and revoke them where the provider allows it."""
+        return await self._call(Connection, "DELETE", f"/v1/connections/{_segment(connection_id)}")
+
+    @operation
+    async def servers(self, *, user: str | None = None) -> list[Server]:
+        """The MCP servers, as a worker last saw each for this user."""
+        return (await self._call(Page[Server], "GET", "/v1/servers", user=user)).data
+
+    @operation
+    async def check_server(self, name: str, *, user: str | None = None) -> Server:
+        """Have a worker list a server's tools now."""
+        return await self._call(Server, "POST", f"/v1/servers/{_segment(name)}/check", user=user, once=True)
 
     async def _submit(self, input: str, options: RunOptions, wait: int | None) -> Run:
         body: dict[str, Any] = {name: value for name, value in options.items() if value is not None}

@@ -9,7 +9,7 @@ from sqlalchemy import bindparam, select
 
 from covey.errors import CoveyError
 from covey.journal import Note
-from covey.store import endings, groups, ledger, waits
+from covey.store import connections, endings, groups, ledger, waits
 from covey.store.ledger import Attempt, Charge
 from covey.store.moves import enqueue, leave
 from covey.store.sql import Query, insert_into
@@ -78,7 +78,7 @@ async def claim_run(store: Store, run_id: str, worker_id: str) -> Claim | None:
             return None
         if run.crashes >= _SUSPECT_AFTER and not await _room_for_suspect(tx, run, worker_id):
             leave(tx, run, RunStatus.WAITING)
-            waits.open_wait(tx, run, Want(WaitKind.TIMER, "suspect", tx.now + 1 + random.random()))
+            await waits.open_wait(tx, run, Want(WaitKind.TIMER, "suspect", tx.now + 1 + random.random()))
             return None
         run.status, run.owner, run.queued_at, run.epoch = RunStatus.RUNNING, worker_id, None, run.epoch + 1
         if run.started_at is None:
@@ -156,7 +156,7 @@ async def park_run(store: Store, claim: Claim, progress: Progress, wants: Sequen
     """Wait for any of `wants`. Each is checked again under the lock, so one that came true first is not missed."""
 
     async def then(tx: Transaction, run: RunState) -> None:
-        unmet = [want for want in wants if not await _is_met(tx, want)]
+        unmet = [want for want in wants if not await _is_met(tx, claim, run, want)]
         await waits.want_only(tx, run, unmet)
         if len(unmet) < len(wants):
             enqueue(tx, run)
@@ -164,13 +164,16 @@ async def park_run(store: Store, claim: Claim, progress: Progress, wants: Sequen
             leave(tx, run, RunStatus.WAITING)
             tx.announce(run, "run.waiting")
 
-    await commit_progress(store, claim, progress, then)
+    ancestors = claim.path.split("/") if any(want.kind.on_person for want in wants) else []
+    await commit_progress(store, claim, progress, then, ancestors)
 
 
-async def _is_met(tx: Transaction, want: Want) -> bool:
+async def _is_met(tx: Transaction, claim: Claim, run: RunState, want: Want) -> bool:
     match want.kind:
         case WaitKind.TIMER:
             return want.due_at is None or want.due_at <= tx.now
         case WaitKind.CHILDREN:
             group = await groups.find(tx, want.subject)
             return group is None or group["finished"] == group["total"]
+        case WaitKind.CONNECTION:
+            return await connections.is_answered(tx, run, want, since_seq=claim.seq)

@@ -69,7 +69,7 @@ async def submit_run(
         run = create(tx, new, idempotency=idempotency)
         on_id(run.id)
         if start_at is not None and start_at > tx.now:
-            waits.open_wait(tx, run, waits.Want(WaitKind.TIMER, due_at=start_at))
+            await waits.open_wait(tx, run, waits.Want(WaitKind.TIMER, due_at=start_at))
         else:
             enqueue(tx, run)
         return run.id

@@ -15,7 +15,7 @@ from covey.store.store import Store
 from covey.store.tables import runs, workers
 from covey.store.tables import waits as wait_rows
 from covey.store.transaction import Transaction
-from covey.types import RunError, RunStatus
+from covey.types import RunError, RunStatus, WaitKind
 
 BATCH = 500
 MAX_CRASHES = 5
@@ -72,11 +72,20 @@ async def end_overdue_runs(store: Store) -> bool:
 
 
 async def fire_due_waits(store: Store) -> bool:
+    """Wake the runs whose timers are due, and fail those that have waited too long for a person."""
     found = await store.fetch(_DUE, now=time.time())
 
     async def apply(tx: Transaction) -> None:
         for wait in await tx.fetch(_STILL_DUE, now=tx.now, ids=[row["id"] for row in found]):
-            waits.resolve(tx, await tx.existing(wait["run_id"]), wait)
+            run = await tx.existing(wait["run_id"])
+            if run.final:  # An earlier wait of this batch has ended it, and closed this one.
+                continue
+            if WaitKind(wait["kind"]).on_person:
+                waits.close(tx, run, wait, waits.Outcome.EXPIRED)
+                message = f"Nobody answered its {wait['kind']} wait in time (wait_timeout)."
+                await endings.end(tx, run, RunStatus.FAILED, RunError(code="wait_expired", message=message))
+            else:
+                waits.resolve(tx, run, wait)
 
     if found:
         await store.write(apply, [row["run_id"] for row in found])

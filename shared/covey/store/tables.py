@@ -156,6 +156,8 @@ class WaitRow(Row, table=True):
     __tablename__ = "waits"
     __table_args__ = (
         _partial("waits_by_path", "path", where="outcome IS NULL"),
+        _partial("waits_by_subject", "subject", where="outcome IS NULL"),
+        _partial("waits_on_people", "tenant", "id", where="outcome IS NULL AND detail IS NOT NULL"),
         _partial("waits_due", "due_at", where="outcome IS NULL"),
     )
 
@@ -163,8 +165,11 @@ class WaitRow(Row, table=True):
     run_id: str = _column(KEY)
     path: str = _column(KEY)
     tenant: str = _column(KEY)
+    user_id: str | None = _column(KEY)
     kind: str = _column(KEY)
     subject: str = _column(KEY)
+    # What a person needs to know to resolve it. Only waits on a person have this.
+    detail: str | None = _column(Text)
     due_at: float | None = _column(Double)
     outcome: str | None = _column(KEY)
     created_at: float = _column(Double)
@@ -181,6 +186,55 @@ class WorkerRow(Row, table=True):
     expires_at: float = _column(Double)
 
 
+class SecretRow(Row, table=True):
+    """The vault."""
+
+    __tablename__ = "secrets"
+    __table_args__ = (_partial("secrets_due", "expires_at", where="expires_at IS NOT NULL"),)
+
+    name: str = _column(KEY, key=True)
+    sealed: bytes = _column(LargeBinary)
+    expires_at: float | None = _column(Double)
+
+
+class ConnectionRow(Row, table=True):
+    """A user's standing with an MCP server. The tokens are in the vault."""
+
+    __tablename__ = "connections"
+    __table_args__ = (
+        Index("connections_by_user", "tenant", "user_id"),
+        _partial("connections_waking", "id", where="woken < generation"),
+    )
+
+    id: str = _column(KEY, key=True)
+    tenant: str = _column(KEY)
+    # Empty for no user.
+    user_id: str = _column(KEY)
+    server: str = _column(KEY)
+    # Counts consents and logouts. A link or a wait belongs to one generation.
+    generation: int
+    # The waits of all generations before this one have been woken.
+    woken: int
+    connected_at: float | None = _column(Double)
+
+
+class HealthRow(Row, table=True):
+    """What a worker last saw of an MCP server, for one user."""
+
+    __tablename__ = "server_health"
+    __table_args__ = (_partial("server_health_asked", "server", where="taken < asked"),)
+
+    tenant: str = _column(KEY, key=True)
+    # Empty for no user.
+    user_id: str = _column(KEY, key=True)
+    server: str = _column(KEY, key=True)
+    report: str | None = _column(Text)
+    # Requests for a fresh look: how many were made, taken by a worker, and answered.
+    asked: int
+    taken: int
+    answered: int
+
+
 def _table(row: type[Row]) -> Table:
     return Row.metadata.tables[str(row.__tablename__)]
 
@@ -193,3 +247,6 @@ ledger = _table(LedgerRow)
 groups = _table(GroupRow)
 waits = _table(WaitRow)
 workers = _table(WorkerRow)
+secrets = _table(SecretRow)
+connections = _table(ConnectionRow)
+health = _table(HealthRow)

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 from pydantic_core import from_json
 from sqlalchemy import Integer, bindparam, func, or_, select
@@ -19,10 +18,10 @@ from covey.store.state import HELD, public_status
 from covey.store.store import Store
 from covey.store.tables import runs
 from covey.store.tables import waits as wait_rows
-from covey.types import Page, Run, RunStatus
+from covey.types import Page, Run, RunStatus, Wait
 
 _USAGE = ("model_calls", *TOKENS)
-_SUMMED = ("cost", "unknown_costs", *_USAGE)
+_SUMMED = ("open_waits", "cost", "unknown_costs", *_USAGE)
 
 _descendant = runs.alias("descendant")
 _BY_ID = Query(select(runs).where(among(runs.c.id, "ids")))
@@ -33,6 +32,12 @@ _TREE_TOTALS = Query(
     .group_by(runs.c.id)
 )
 _WAITS = Query(select(wait_rows).where(among(wait_rows.c.path, "paths"), waits.OPEN).order_by(wait_rows.c.id))
+_WAITS_BELOW = Query(
+    select(wait_rows)
+    .where(below(wait_rows.c.path, bindparam("path", type_=runs.c.path.type)), waits.OPEN, waits.ON_PERSON)
+    .order_by(wait_rows.c.path)
+    .limit(100)
+)
 _POSITION = Query(select(runs.c.seq, runs.c.finished_at).where(runs.c.id == bindparam("id")))
 
 
@@ -98,16 +103,19 @@ def _listing(given: frozenset[str], status: RunStatus | None) -> Query:
 
 async def _present(store: Store, rows: Sequence[Record]) -> list[Run]:
     trees: dict[str, Record] = {}
-    open_waits: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    open_waits: dict[str, list[Wait]] = defaultdict(list)
     if parents := [row["id"] for row in rows if row["children"]]:
         trees = {total["id"]: total for total in await store.fetch(_TREE_TOTALS, ids=parents)}
     if waiting := [row["path"] for row in rows if row["open_waits"]]:
         for wait in await store.fetch(_WAITS, paths=waiting):
-            open_waits[wait["run_id"]].append({**dict(wait), "expires_at": wait["due_at"]})
+            open_waits[wait["run_id"]].append(waits.view(wait))
+    for row in rows:
+        if row["id"] in trees and trees[row["id"]]["open_waits"]:
+            open_waits[row["id"]] += map(waits.view, await store.fetch(_WAITS_BELOW, path=row["path"]))
     return [_view(row, trees.get(row["id"]), open_waits.get(row["id"], [])) for row in rows]
 
 
-def _view(row: Record, tree: Record | None, open_waits: list[dict[str, Any]]) -> Run:
+def _view(row: Record, tree: Record | None, open_waits: list[Wait]) -> Run:
     total = {name: row[name] + (int(tree[name]) if tree else 0) for name in _SUMMED}
     return Run.model_validate(
         {

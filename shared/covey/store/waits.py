@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from enum import StrEnum
 
+from pydantic_core import from_json
 from sqlalchemy import bindparam, select
 
 from covey.ids import new_id
@@ -13,7 +15,7 @@ from covey.store.sql import Query, insert_into, update_by_key
 from covey.store.state import HELD, RunState
 from covey.store.tables import waits
 from covey.store.transaction import Transaction
-from covey.types import RunStatus, WaitKind
+from covey.types import RunStatus, Wait, WaitKind
 
 
 @dataclass(frozen=True)
@@ -23,31 +25,47 @@ class Want:
     kind: WaitKind
     subject: str = ""
     due_at: float | None = None
+    """When a timer fires, or a wait on a person expires."""
+    detail: str | None = None
 
 
 class Outcome(StrEnum):
     MET = "met"
+    SKIPPED = "skipped"
+    EXPIRED = "expired"
     DROPPED = "dropped"
     """The run ended, or no longer needs it."""
 
 
 OPEN = waits.c.outcome.is_(None)
+ON_PERSON = waits.c.detail.is_not(None)
 
 _INSERT = insert_into(waits)
 _CLOSE = update_by_key(waits, ["outcome"])
 _OPEN_OF_RUN = Query(select(waits).where(waits.c.path == bindparam("path"), OPEN).order_by(waits.c.id))
 
 
+def view(wait: Record) -> Wait:
+    expires_at = wait["due_at"] and datetime.fromtimestamp(wait["due_at"], UTC)
+    detail = from_json(wait["detail"] or "{}")
+    return Wait.model_validate({**dict(wait), **detail, "user": wait["user_id"], "expires_at": expires_at})
+
+
 async def open_of(tx: Transaction, run: RunState) -> Sequence[Record]:
     return await tx.fetch(_OPEN_OF_RUN, path=run.path) if run.open_waits else []
 
 
-def open_wait(tx: Transaction, run: RunState, want: Want) -> None:
+async def open_wait(tx: Transaction, run: RunState, want: Want) -> None:
     wait_id = new_id("wait")
     run.open_waits += 1
-    owner = {"run_id": run.id, "path": run.path, "tenant": run.tenant}
+    owner = {"run_id": run.id, "path": run.path, "tenant": run.tenant, "user_id": run.user_id}
     tx.insert(_INSERT, {**vars(want), **owner, "id": wait_id, "outcome": None, "created_at": tx.now})
     tx.announce(run, "wait.opened", wait_id=wait_id, kind=want.kind)
+    if want.kind.on_person:  # Whoever follows any run above this one must hear of it.
+        *ancestors, _ = lineage = run.path.split("/")
+        for ancestor in ancestors:
+            tx.announce(await tx.existing(ancestor), "subagent.waiting", run_id=run.id, wait_id=wait_id, kind=want.kind)
+        tx.effects.settled += lineage
 
 
 async def want_only(tx: Transaction, run: RunState, wants: Sequence[Want]) -> None:
@@ -57,7 +75,7 @@ async def want_only(tx: Transaction, run: RunState, wants: Sequence[Want]) -> No
         if missing.pop((wait["kind"], wait["subject"]), None) is None:
             close(tx, run, wait, Outcome.DROPPED)
     for want in missing.values():
-        open_wait(tx, run, want)
+        await open_wait(tx, run, want)
 
 
 def close(tx: Transaction, run: RunState, wait: Record, outcome: Outcome) -> None:

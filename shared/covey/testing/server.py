@@ -5,52 +5,34 @@ import inspect
 import itertools
 import json
 import re
-import socket
-import threading
 import time
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any
 
 from aiohttp import web
 
+from covey.testing.hosting import LoopbackServer
 from covey.testing.script import Call, Failure, Reply, Request, Script, Tokens
 
 
-class ScriptedModel:
+class ScriptedModel(LoopbackServer):
     """A context manager that serves `script` from a thread, on a free loopback port.
 
     Point a model at it with `model = "openai-chat:NAME"` and `base_url` set to its `url`.
     """
 
     def __init__(self, script: Script, *, port: int = 0, record: bool = True) -> None:
+        super().__init__(port=port)
         self.script = script
         self.requests: list[Request] = []
         self.billed: list[tuple[Request, Tokens]] = []
         """The requests that got a reply, with its tokens: the provider's own books."""
         self._record = record
         self._numbers = itertools.count(1)
-        self._socket = socket.create_server(("127.0.0.1", port), backlog=4096)
-        self.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}/v1"
+        self.url = f"{self.origin}/v1"
 
-    def __enter__(self) -> Self:
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="scripted-model", daemon=True)
-        self._thread.start()
-        app = web.Application(client_max_size=2**30)
-        app.router.add_post("/v1/chat/completions", self._complete)
-        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, handler_cancellation=True)
-        asyncio.run_coroutine_threadsafe(self._start(), self._loop).result()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
-
-    async def _start(self) -> None:
-        await self._runner.setup()
-        await web.SockSite(self._runner, self._socket, backlog=4096).start()
+    def routes(self) -> list[web.RouteDef]:
+        return [web.post("/v1/chat/completions", self._complete)]
 
     async def _complete(self, http: web.Request) -> web.StreamResponse:
         raw = await http.read()

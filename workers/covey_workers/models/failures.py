@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
-import aiohttp
 from pydantic_ai import exceptions as errors
 
+from covey.http import never_sent
 from covey.redaction import describe, diagnostic
 
-_NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 _PERMANENT = {
     errors.ModelQuotaExceededError: "quota_exceeded",
     errors.ModelAuthenticationError: "model_auth",
@@ -49,17 +48,7 @@ def classify(error: Exception, timeout: float) -> Failure:
         case errors.ModelRequestRejectedError() | errors.UserError():
             return Failure("model_rejected", message, transient=False, maybe_billed=mid_stream)
         case errors.ModelConnectionError():
-            return Failure("model_unavailable", message, transient=True, maybe_billed=_was_sent(error))
+            return Failure("model_unavailable", message, transient=True, maybe_billed=not never_sent(error))
         case errors.ModelAPIError() | errors.UnexpectedModelBehavior() | BrokenStream():
             return Failure("model_unavailable", message, True, True, getattr(error, "retry_after", None))
     return Failure("model_error", message, transient=False, maybe_billed=True)
-
-
-def _was_sent(error: errors.ModelConnectionError) -> bool:
-    # The aiohttp transport reports a connection that drops after the request as a failure to connect.
-    cause: BaseException | None = error
-    while cause is not None:
-        if isinstance(cause, aiohttp.ClientError):
-            return not isinstance(cause, _NEVER_SENT)
-        cause = cause.__cause__
-    return error.phase not in ("pool", "connect")

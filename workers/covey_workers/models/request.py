@@ -27,20 +27,21 @@ async def request_reply(stretch: Stretch, endpoint: Endpoint, parameters: ModelR
     settings = {"cache": cache, "timeout": endpoint.config.timeout, **endpoint.settings}
     settings["max_tokens"] = min(stretch.agent.max_output_tokens, settings.get("max_tokens", 2**31))
     options: dict[str, Any] = {"model_settings": cast(ModelSettings, settings), "model_request_parameters": parameters}
+    messages = stretch.history.messages
+    if stretch.history.has_images:  # For a model that takes none, this puts notes in their place.
+        messages = endpoint.model.prepare_messages(messages, parameters)
+    options |= {"model": endpoint.model, "messages": messages}
     streamed = stretch.run.stream and all(failure.code != GARBLED.code for failure in stretch.history.failures)
     async with asyncio.timeout(endpoint.config.timeout):
-        if streamed:
-            reply = await _stream(stretch, endpoint, options)
-        else:
-            reply = await model_request(endpoint.model, stretch.history.messages, **options)
+        reply = await (_stream(stretch, options) if streamed else model_request(**options))
     # Some servers give no reason for ending, or call every Responses reply "completed" (llama.cpp does).
     if _stated_ending(reply) in (None, "completed") and reply.usage.output_tokens >= settings["max_tokens"]:
         reply.finish_reason = "length"
     return reply
 
 
-async def _stream(stretch: Stretch, endpoint: Endpoint, options: dict[str, Any]) -> ModelResponse:
-    async with model_request_stream(endpoint.model, stretch.history.messages, **options) as stream:
+async def _stream(stretch: Stretch, options: dict[str, Any]) -> ModelResponse:
+    async with model_request_stream(**options) as stream:
         async for event in stream:
             match event:
                 case (

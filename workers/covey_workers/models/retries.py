@@ -21,6 +21,10 @@ class Choice(NamedTuple):
     not_before: float
 
 
+def backoff(earlier_failures: int) -> float:
+    return min(_LONGEST_BACKOFF, 0.5 * 2.0 ** min(earlier_failures, 10)) * random.uniform(0.5, 1)
+
+
 def retry_time(failure: Failure, costly: bool, earlier: Sequence[ModelFailed], retry_for: float) -> float | None:
     """When to ask a model again after this failure and its `earlier` ones in a row. None to give it up."""
     now = time.time()
@@ -28,8 +32,9 @@ def retry_time(failure: Failure, costly: bool, earlier: Sequence[ModelFailed], r
         return None
     if costly and sum(f.costly for f in earlier) + 1 >= _COSTLY_TRIES:
         return None
-    backoff = min(_LONGEST_BACKOFF, 0.5 * 2 ** min(len(earlier), 10)) * random.uniform(0.5, 1)
-    return now + max(backoff, min(failure.retry_after or 0, _LONGEST_RETRY_AFTER) * random.uniform(1, 1.1))
+    return now + max(
+        backoff(len(earlier)), min(failure.retry_after or 0, _LONGEST_RETRY_AFTER) * random.uniform(1, 1.1)
+    )
 
 
 def choose(chain: Sequence[str], failures: Sequence[ModelFailed], cooling: Mapping[str, float]) -> Choice | None:

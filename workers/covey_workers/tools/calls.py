@@ -10,19 +10,16 @@ from covey.errors import ToolError
 from covey.journal import ToolParked, ToolStarted
 from covey.redaction import describe
 from covey.store.claims import Fenced
-from covey.store.waits import Want
 from covey.text import load
 from covey_workers.history import Call
-from covey_workers.outcomes import Parked
+from covey_workers.outcomes import Failed, Parked, combined
 from covey_workers.stretch import Stretch
 from covey_workers.tools.paging import record_result
-from covey_workers.tools.protocol import Action, Result, Tool, refusal
-from covey_workers.tools.toolbox import Toolbox
-
-_UNKNOWN = "Its outcome is unknown: it may or may not have taken effect. Check before you repeat it."
+from covey_workers.tools.protocol import UNKNOWN_OUTCOME, Action, Result, Tool, refusal, timed_out
+from covey_workers.tools.toolbox import Toolbox, missing_notice
 
 
-async def run_calls(stretch: Stretch, toolbox: Toolbox) -> Parked | None:
+async def run_calls(stretch: Stretch, toolbox: Toolbox) -> Parked | Failed | None:
     """None once every call has its result."""
     ready: list[tuple[Call, Tool, Action]] = []
     pending = [call for call in stretch.history.calls.values() if call.result is None]
@@ -40,18 +37,18 @@ async def run_calls(stretch: Stretch, toolbox: Toolbox) -> Parked | None:
         return None
     await stretch.recorder.commit()
 
-    wants: list[Want] = []
+    unfinished: list[Parked | Failed] = []
     running = {asyncio.create_task(_bounded(stretch, tool, action)): call for call, tool, action in ready}
     try:
         while running:
             done, _ = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
             for task in done:
                 call, result = running.pop(task), task.result()
-                if isinstance(result, Parked):
-                    stretch.record(ToolParked(call.id, call.name))
-                    wants += result.wants
-                else:
+                if isinstance(result, Result):
                     record_result(stretch, call, result)
+                else:
+                    stretch.record(ToolParked(call.id, call.name))
+                    unfinished.append(result)
             if running:
                 await stretch.recorder.commit()  # The last result rides on whichever commit comes next.
     finally:
@@ -59,16 +56,19 @@ async def run_calls(stretch: Stretch, toolbox: Toolbox) -> Parked | None:
             task.cancel()
     if stretch.claim.crashes and len(ready) == len(pending):
         stretch.recorder.progress.cleared = True
-    return Parked(wants) if wants else None
+    return combined(unfinished)
 
 
 def _permitted(stretch: Stretch, toolbox: Toolbox, call: Call) -> Tool:
     tool = toolbox.tools.get(call.name)
     if call.started and not (tool and tool.idempotent):
-        raise ToolError(f"This call was interrupted, and was not run again. {_UNKNOWN}")
-    if any(fnmatchcase(call.name, pattern) for pattern in stretch.agent.forbidden_tools):
+        raise ToolError(f"This call was interrupted, and was not run again. {UNKNOWN_OUTCOME}")
+    names = {call.name, tool.full_name if tool else call.name}
+    if any(fnmatchcase(name, pattern) for name in names for pattern in stretch.agent.forbidden_tools):
         raise ToolError(f"The tool {call.name} is forbidden here. Do not call it again.")
     if tool is None:
+        if (server := call.name.partition("__")[0]) in toolbox.missing:
+            raise ToolError(missing_notice(server, toolbox.missing[server]))
         raise ToolError(f"Unknown tool {call.name[:100]!r}. The tools are: {', '.join(toolbox.tools) or 'none'}.")
     return tool
 
@@ -85,20 +85,20 @@ def _arguments(call: Call) -> dict[str, Any]:
     return arguments
 
 
-async def _bounded(stretch: Stretch, tool: Tool, action: Action) -> Result | Parked:
+async def _bounded(stretch: Stretch, tool: Tool, action: Action) -> Result | Parked | Failed:
     # A task of its own, which can be left behind: a tool may ignore its cancellation.
     task = asyncio.create_task(_caught(action))
     seconds = tool.timeout(stretch.agent.tool_timeout)
     try:
         await asyncio.wait([task], timeout=seconds)
     finally:
-        timed_out = task.cancel()
-    if timed_out:
-        return Result(f"The tool timed out after {seconds:g} s. {'' if tool.idempotent else _UNKNOWN}".strip(), True)
+        overran = task.cancel()
+    if overran and seconds:
+        return timed_out(seconds, tool.idempotent)
     return Result("The tool failed: CancelledError", True) if task.cancelled() else task.result()
 
 
-async def _caught(action: Action) -> Result | Parked:
+async def _caught(action: Action) -> Result | Parked | Failed:
     try:
         return await action()
     except (Fenced, asyncio.CancelledError):

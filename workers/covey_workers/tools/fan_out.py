@@ -42,6 +42,7 @@ class _Arguments(BaseModel):
 
 
 class FanOut:
+    full_name = FAN_OUT
     idempotent = True
 
     def __init__(self, agent: Definition) -> None:
@@ -117,6 +118,7 @@ def _plan(stretch: Stretch, config: Config, asked: _Arguments) -> list[NewRun]:
     agent = base.changed(
         model=asked.model or base.model or parent.model,
         forbidden_tools=sorted({*parent.forbidden_tools, *base.forbidden_tools, *(asked.forbidden_tools or ())}),
+        skipped_servers=parent.skipped_servers | stretch.history.skipped_servers,
         max_depth=parent.max_depth,
         max_subagents=parent.max_subagents,
     )

@@ -30,7 +30,7 @@ def record_result(stretch: Stretch, call: Call, result: Result) -> None:
         shown = head(redact(result.digest(room)).encode() if result.digest else whole, room)
         lost = f" Only the first {MAX_KEPT_BYTES} were kept." if len(whole) > MAX_KEPT_BYTES else ""
         content = shown + _notice(call.id, 0 if result.digest else len(shown.encode()), len(whole), lost)
-    stretch.record(ToolFinished(call.id, call.name, content, result.is_error, truncated))
+    stretch.record(ToolFinished(call.id, call.name, content, result.is_error, truncated, result.images))
 
 
 def _notice(call_id: str, offset: int, size: int, remark: str = "") -> str:
@@ -45,6 +45,7 @@ class _Arguments(BaseModel):
 
 
 class ReadOutput:
+    full_name = NAME
     idempotent = True
     definition = ToolDefinition(
         name=NAME,

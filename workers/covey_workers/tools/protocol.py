@@ -1,6 +1,8 @@
 """What every kind of tool provides."""
 
-from collections.abc import Awaitable, Callable
+import base64
+import re
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -9,8 +11,13 @@ from pydantic_ai.tools import ToolDefinition
 
 from covey.errors import ToolError, describe_problems
 from covey_workers.history import Call
-from covey_workers.outcomes import Parked
+from covey_workers.outcomes import Failed, Parked
 from covey_workers.stretch import Stretch
+
+UNKNOWN_OUTCOME = "Its outcome is unknown: it may or may not have taken effect. Check before you repeat it."
+
+_MAX_IMAGE_BYTES = 5_000_000
+_IMAGE_SIGNATURES = {"png": rb"\x89PNG", "jpeg": rb"\xff\xd8\xff", "gif": rb"GIF8", "webp": rb"(?s)RIFF....WEBP"}
 
 
 @dataclass(frozen=True)
@@ -19,22 +26,26 @@ class Result:
     is_error: bool = False
     digest: Callable[[int], str] | None = None
     """What to show, in at most that many bytes, if the content is too large. The default is its beginning."""
+    images: Sequence[tuple[str, str]] = ()
+    """From `image_of`."""
 
 
-Action = Callable[[], Awaitable[Result | Parked]]
+Action = Callable[[], Awaitable[Result | Parked | Failed]]
 
 
 class Tool(Protocol):
     definition: ToolDefinition
+    full_name: str
+    """Its name before any change to suit providers. Patterns match either."""
     idempotent: bool
 
     def timeout(self, default: float) -> float | None:
-        """None for Covey's own tools, which wait only for the store."""
+        """None for a tool that bounds its own time."""
 
     def prepare(self, stretch: Stretch, call: Call, arguments: dict[str, Any]) -> Action:
         """Check the arguments, with no effect. Raises `ToolError` or `ValidationError` to refuse them.
 
-        An action that returns `Parked` must have had no effect that a second call would repeat.
+        An action that returns `Parked` or `Failed` must have had no effect that a second call would repeat.
         """
 
 
@@ -42,3 +53,17 @@ def refusal(error: ToolError | ValidationError) -> Result:
     if isinstance(error, ValidationError):
         return Result(f"Invalid arguments, so the tool did not run: {describe_problems(error.errors())}", True)
     return Result(str(error), is_error=True)
+
+
+def timed_out(seconds: float, idempotent: bool) -> Result:
+    return Result(f"The tool timed out after {seconds:g} s. {'' if idempotent else UNKNOWN_OUTCOME}".strip(), True)
+
+
+def image_of(encoded: str) -> tuple[str, str] | None:
+    """The media type and the base64 data, if providers take such an image. One that they refuse would fail the run."""
+    try:
+        data = base64.b64decode(encoded) if len(encoded) <= _MAX_IMAGE_BYTES else b""
+    except ValueError:
+        return None
+    kind = next((kind for kind, signature in _IMAGE_SIGNATURES.items() if re.match(signature, data)), None)
+    return (f"image/{kind}", base64.b64encode(data).decode()) if kind else None

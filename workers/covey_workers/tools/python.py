@@ -39,6 +39,7 @@ class PythonTool:
         self._validator = described.function_schema.validator
         self._options = options_of(self._function)
         self.definition = described.tool_def
+        self.full_name = described.name
         self.idempotent = self._options.idempotent
 
     def timeout(self, default: float) -> float:

@@ -17,6 +17,19 @@ def _where(condition: str) -> dict[str, Any]:
 
 def upgrade() -> None:
     op.create_table(
+        "connections",
+        sa.Column("id", KEY, nullable=False),
+        sa.Column("tenant", KEY, nullable=False),
+        sa.Column("user_id", KEY, nullable=False),
+        sa.Column("server", KEY, nullable=False),
+        sa.Column("generation", sa.Integer(), nullable=False),
+        sa.Column("woken", sa.Integer(), nullable=False),
+        sa.Column("connected_at", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("connections_by_user", "connections", ["tenant", "user_id"], unique=False)
+    op.create_index("connections_waking", "connections", ["id"], unique=False, **_where("woken < generation"))
+    op.create_table(
         "definitions",
         sa.Column("digest", KEY, nullable=False),
         sa.Column("body", sa.Text(), nullable=False),
@@ -135,20 +148,46 @@ def upgrade() -> None:
     )
     op.create_index("runs_running", "runs", ["owner"], unique=False, **_where("owner IS NOT NULL"))
     op.create_table(
+        "secrets",
+        sa.Column("name", KEY, nullable=False),
+        sa.Column("sealed", sa.LargeBinary(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_index("secrets_due", "secrets", ["expires_at"], unique=False, **_where("expires_at IS NOT NULL"))
+    op.create_table(
+        "server_health",
+        sa.Column("tenant", KEY, nullable=False),
+        sa.Column("user_id", KEY, nullable=False),
+        sa.Column("server", KEY, nullable=False),
+        sa.Column("report", sa.Text(), nullable=True),
+        sa.Column("asked", sa.Integer(), nullable=False),
+        sa.Column("taken", sa.Integer(), nullable=False),
+        sa.Column("answered", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("tenant", "user_id", "server"),
+    )
+    op.create_index("server_health_asked", "server_health", ["server"], unique=False, **_where("taken < asked"))
+    op.create_table(
         "waits",
         sa.Column("id", KEY, nullable=False),
         sa.Column("run_id", KEY, nullable=False),
         sa.Column("path", KEY, nullable=False),
         sa.Column("tenant", KEY, nullable=False),
+        sa.Column("user_id", KEY, nullable=True),
         sa.Column("kind", KEY, nullable=False),
         sa.Column("subject", KEY, nullable=False),
+        sa.Column("detail", sa.Text(), nullable=True),
         sa.Column("due_at", sa.Double(), nullable=True),
         sa.Column("outcome", KEY, nullable=True),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("waits_by_path", "waits", ["path"], unique=False, **_where("outcome IS NULL"))
+    op.create_index("waits_by_subject", "waits", ["subject"], unique=False, **_where("outcome IS NULL"))
     op.create_index("waits_due", "waits", ["due_at"], unique=False, **_where("outcome IS NULL"))
+    op.create_index(
+        "waits_on_people", "waits", ["tenant", "id"], unique=False, **_where("outcome IS NULL AND detail IS NOT NULL")
+    )
     op.create_table(
         "workers",
         sa.Column("id", KEY, nullable=False),

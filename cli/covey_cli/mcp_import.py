@@ -1,0 +1,108 @@
+"""`covey init --from`: turns an `mcpServers` file into tables of `covey.toml`."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from dotenv import dotenv_values, set_key
+
+from covey.config import Config, load_config, parse_config
+from covey.config.variables import looks_secret
+from covey.errors import ConfigError
+from covey_cli.files import read_json
+
+_DOTENV = Path(".env")
+
+
+def import_servers(source: Path, path: Path, model: str) -> str:
+    """Add to the config, or start one. Nothing is written unless all of it can be. Returns what to tell the user."""
+    secrets: dict[str, str] = {}
+    taken, servers = load_config(path, required=False).mcp, {}
+    for given, entry in _entries(source).items():
+        name = "-".join(re.findall(r"[A-Za-z0-9]+(?:_[A-Za-z0-9]+)*", given))[:32].rstrip("-_")
+        if name in taken or name in servers:
+            raise ConfigError(f"{source}: {path} would have two servers named {name!r}. Nothing was written.")
+        servers[name] = _table(f"{source}: {given[:100]}", name, entry, secrets)
+    tools = [f"mcp:{name}" for name in servers]
+    starter = {
+        "models": {"main": {"model": model}},
+        "agents": {"default": {"model": "main", "tools": [*tools, "fan_out"]}},
+    }
+    extending = path.exists()
+    addition = f"\n{tomli_w.dumps({'mcp': servers})}" if extending else tomli_w.dumps({**starter, "mcp": servers})
+    _check(source, path, addition, secrets)
+    try:
+        if secrets:
+            os.close(os.open(_DOTENV, os.O_CREAT, 0o600))
+        for variable, value in secrets.items():
+            set_key(_DOTENV, variable, value)
+        with path.open("a", encoding="utf-8") as file:
+            file.write(addition)
+    except OSError as error:
+        raise ConfigError(f"Cannot write {error.filename}: {error.strerror}.") from None
+    lines = [f"Added {', '.join(servers)} to {path}."]
+    lines += [f"Their credentials are in {_DOTENV}: {', '.join(secrets)}."] * bool(secrets)
+    lines += [f"To use them, add to an agent's tools: {', '.join(tools)}"] * extending
+    return "\n".join([*lines, "Next: covey mcp status"])
+
+
+def _entries(source: Path) -> dict[str, Any]:
+    document = read_json(source)
+    found = document.get("mcpServers", document.get("servers")) if isinstance(document, dict) else None
+    if not isinstance(found, dict):
+        raise ConfigError(f'{source} has no "mcpServers" object.')
+    if not (enabled := {k: v for k, v in found.items() if not (isinstance(v, dict) and v.get("disabled") is True)}):
+        raise ConfigError(f"{source} has no enabled server.")
+    return enabled
+
+
+def _table(where: str, name: str, entry: Any, secrets: dict[str, str]) -> dict[str, Any]:
+    if not isinstance(entry, dict):
+        raise ConfigError(f"{where}: expected an object.")
+    entry = {**entry, "url": entry.get("url") or entry.get("serverUrl") or entry.get("httpUrl")}
+    table = {
+        key: _ours(where, entry[key]) for key in ("url", "headers", "command", "args", "env", "cwd") if entry.get(key)
+    }
+    if (
+        "url" in table
+        and entry.get("type", entry.get("transport", str(table["url"]).rstrip("/").rpartition("/")[2])) == "sse"
+    ):
+        table["transport"] = "sse"
+    for values in (table[key] for key in ("env", "headers") if isinstance(table.get(key), dict)):
+        for key, value in values.items():
+            if (
+                isinstance(value, str)
+                and value
+                and "${" not in value
+                and (looks_secret(key) or re.search("://[^/]*@", value))
+            ):
+                variable = re.sub(r"\W", "_", f"MCP_{name}_{key}", flags=re.ASCII).upper()
+                secrets[variable], values[key] = value, f"${{{variable}}}"
+    return table
+
+
+def _ours(where: str, value: Any) -> Any:
+    """Every scalar as text, and other clients' `${env:VAR}` as `${VAR}`."""
+    if isinstance(value, dict):
+        return {key: _ours(where, item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [_ours(where, item) for item in value]
+    text = value.replace("${env:", "${") if isinstance(value, str) else str(value).lower()
+    text = text.replace("${workspaceFolder}", ".").replace("${userHome}", "${HOME}")
+    if unknown := re.search(r"\$\{\w*[^\w}][^}]*\}", text):
+        raise ConfigError(
+            f"{where}: {unknown[0].partition(':')[0]}…}} has no equivalent. Use a value or ${{VARIABLE}}."
+        )
+    return text
+
+
+def _check(source: Path, path: Path, addition: str, secrets: dict[str, str]) -> Config:
+    kept = dotenv_values(_DOTENV, encoding="utf-8-sig")
+    if clash := [variable for variable, value in secrets.items() if kept.get(variable, value) != value]:
+        raise ConfigError(f"{_DOTENV} has another value for {clash[0]}. Nothing was written.")
+    try:
+        return parse_config((path.read_text(encoding="utf-8-sig") if path.exists() else "") + addition, path)
+    except ConfigError as error:
+        raise ConfigError(f"{source} cannot be imported into {error}") from None

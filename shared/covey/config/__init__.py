@@ -1,0 +1,87 @@
+"""`covey.toml`: the models, agents and MCP servers that the operator offers."""
+
+import tomllib
+from pathlib import Path
+from typing import Self
+
+from pydantic import ValidationError, model_validator
+
+from covey.config.servers import ServerConfig, ServerName
+from covey.config.tables import (
+    DEFAULT_QUEUE,
+    DEFAULT_TENANT,
+    FAN_OUT,
+    AgentConfig,
+    ModelConfig,
+    Price,
+    Table,
+    is_model_id,
+)
+from covey.config.variables import expand
+from covey.errors import ConfigError, describe_problems
+from covey.fields import Name
+
+__all__ = [
+    "DEFAULT_QUEUE",
+    "DEFAULT_TENANT",
+    "FAN_OUT",
+    "AgentConfig",
+    "Config",
+    "ModelConfig",
+    "Price",
+    "ServerConfig",
+    "expand",
+    "is_model_id",
+    "load_config",
+    "parse_config",
+]
+
+
+class Config(Table):
+    models: dict[Name, ModelConfig] = {}
+    mcp: dict[ServerName, ServerConfig] = {}
+    agents: dict[Name, AgentConfig] = {"default": AgentConfig(tools=[FAN_OUT])}
+
+    def model_named(self, name: str) -> ModelConfig | None:
+        """The model behind an alias or a `provider:model` name."""
+        return self.models.get(name) or (ModelConfig(model=name) if is_model_id(name) else None)
+
+    def fallback_chain(self, name: str) -> list[str]:
+        chain = [name]
+        while (model := self.models.get(chain[-1])) and model.fallback and model.fallback not in chain:
+            chain.append(model.fallback)
+        return chain
+
+    @model_validator(mode="after")
+    def _references_resolve(self) -> Self:
+        models = [(f"models.{name}.fallback", model.fallback) for name, model in self.models.items()]
+        for name, agent in self.agents.items():
+            models += [(f"agents.{name}.model", agent.model), *((f"agents.{name}.models", m) for m in agent.models)]
+            if unknown := set(agent.subagents) - set(self.agents):
+                raise ValueError(f"agents.{name}.subagents: there is no agent {min(unknown)!r}")
+            if unknown := set(agent.definition.servers) - set(self.mcp):
+                raise ValueError(f"agents.{name}.tools: there is no server {min(unknown)!r} under [mcp]")
+        for key, model in models:
+            if model is not None and self.model_named(model) is None:
+                raise ValueError(f'{key}: {model!r} is neither an alias under [models] nor "provider:model"')
+        return self
+
+
+def load_config(path: Path, *, required: bool) -> Config:
+    if not required and not path.exists():
+        return Config()
+    try:
+        return parse_config(path.read_text(encoding="utf-8-sig"), path)
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def parse_config(text: str, path: Path) -> Config:
+    try:
+        return Config.model_validate(tomllib.loads(text), context={"folder": path.parent})
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}.") from None
+    except ValidationError as error:
+        raise ConfigError(f"{path}: {describe_problems(error.errors())}") from None

@@ -1,0 +1,102 @@
+"""The tables of `covey.toml` for MCP servers."""
+
+import re
+from decimal import Decimal
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from covey import redaction
+from covey.config.tables import Granted, Table
+from covey.config.variables import expand, looks_secret
+from covey.errors import ConfigError
+from covey.fields import Count, Duration
+
+
+def _server_name(name: str) -> str:
+    # Never two underscores together, so that `server__tool` splits in only one way.
+    if not re.fullmatch(r"(?=.{1,32}$)[A-Za-z0-9]+([_-][A-Za-z0-9]+)*", name):
+        raise ValueError("a server's name has up to 32 letters and digits, with single `_` or `-` between them")
+    return name
+
+
+ServerName = Annotated[str, AfterValidator(_server_name)]
+
+
+class OAuthConfig(Table):
+    grant: Literal["authorization_code", "client_credentials"] = "authorization_code"
+    client_id: str | None = None
+    client_secret: str | None = Field(default=None, repr=False)
+    private_key: str | None = Field(default=None, repr=False)
+    algorithm: str = "RS256"
+    issuer: str | None = None
+    scopes: list[Annotated[str, Field(pattern=r"^[!#-\[\]-~]+$")]] | None = None
+    authorization_params: dict[str, str] = {}
+    registration: Literal["auto", "dynamic"] = "auto"
+    client_metadata_url: str | None = None
+    trust_without_iss: bool = False
+    trusted_hosts: list[str] = []
+
+    @model_validator(mode="after")
+    def _client_is_whole(self) -> Self:
+        if not self.client_id and (self.client_secret or self.private_key or self.grant == "client_credentials"):
+            raise ValueError("client_id is missing")
+        return self
+
+
+class ServerConfig(Granted):
+    url: str | None = Field(default=None, repr=False)
+    transport: Literal["http", "sse"] = "http"
+    headers: dict[str, str] = Field(default={}, repr=False)
+    oauth: OAuthConfig | None = None
+
+    command: str | None = None
+    args: list[str] = Field(default=[], repr=False)
+    env: dict[str, str] = Field(default={}, repr=False)
+    cwd: str | None = None
+    shared: bool = False
+
+    max_concurrency: Count | None = None
+    price_per_call: Annotated[Decimal, Field(ge=0, le=1_000_000)] | None = None
+    connect_timeout: Duration = 60
+    idle_timeout: Duration = 300
+    retry_for: Duration = 300
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if bool(self.url) == bool(self.command):
+            raise ValueError("give either url or command")
+        kind, foreign = (
+            ("url", {"args", "env", "cwd", "shared"}) if self.url else ("command", {"transport", "headers", "oauth"})
+        )
+        if misplaced := foreign & self.model_fields_set:
+            raise ValueError(f"{min(misplaced)} does not go with {kind}")
+        if self.url and not re.match(r"https?://[^/\s]|\$\{", self.url):
+            raise ValueError("url must begin with http:// or https://")
+        if self.oauth and "authorization" in map(str.lower, self.headers):
+            raise ValueError("oauth does not go with an Authorization header")
+        return self
+
+    @property
+    def uses_oauth(self) -> bool:
+        """A 401 from a server that is sent a fixed credential means that the credential is wrong."""
+        return self.url is not None and (self.oauth is not None or not any(map(looks_secret, self.headers)))
+
+    @property
+    def needs_consent(self) -> bool:
+        return self.uses_oauth and (self.oauth or OAuthConfig()).grant == "authorization_code"
+
+    def resolved(self, name: str, *keys: str) -> Self:
+        """With `${VAR}` replaced in these keys, or in all. Credentials in them are masked from now on."""
+        values: dict[str, Any] = self.model_dump(exclude_unset=True)
+        values |= expand({key: value for key, value in values.items() if key in keys or not keys}, f"mcp.{name}")
+        for table in ("headers", "env", "oauth"):
+            for key, value in values.get(table, {}).items():
+                if looks_secret(key) and isinstance(value, str) and "${" not in value:
+                    redaction.remember(re.sub(r"(?i)^(bearer|basic|token) +", "", value))
+        try:
+            return self.model_validate(values)
+        except ValueError:
+            raise ConfigError(
+                f"mcp.{name}: its url is not an http:// or https:// URL once variables are read."
+            ) from None

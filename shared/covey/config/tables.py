@@ -1,0 +1,91 @@
+"""The tables of `covey.toml` for models and agents."""
+
+import re
+from decimal import Decimal
+from functools import cached_property
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
+
+from covey import text
+from covey.definition import AgentFields, Definition, define
+from covey.fields import MCP_TOOLS, Duration, Label, Name
+from covey.schemas import check_schema
+
+DEFAULT_TENANT = "default"
+DEFAULT_QUEUE = "default"
+FAN_OUT = "fan_out"
+
+Rate = Annotated[Decimal, Field(ge=0, le=1_000_000)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Price(Table):
+    """USD per million tokens. Cached tokens cost the input rate unless they have their own."""
+
+    input: Rate
+    output: Rate
+    cache_read: Rate | None = None
+    cache_write: Rate | None = None
+
+
+class ModelConfig(Table):
+    model: Label
+    base_url: str | None = None
+    api_key: str | None = Field(default=None, repr=False)
+    price: Price | None = None
+    fallback: str | None = None
+    settings: dict[str, Any] = Field(default={}, repr=False)
+    timeout: Duration = 600
+    retry_for: Duration = 1800
+
+    @field_validator("model")
+    @classmethod
+    def _names_a_provider(cls, model: str) -> str:
+        if not is_model_id(model) and "${" not in model:
+            raise ValueError('expected "provider:model", such as "openai:gpt-5-mini"')
+        return model
+
+
+class Granted(Table):
+    tenants: list[str] = [DEFAULT_TENANT]
+
+    def granted_to(self, tenant: str) -> bool:
+        return tenant in self.tenants or "*" in self.tenants
+
+
+class AgentConfig(AgentFields, Granted):
+    description: str | None = None
+    timeout: Duration | None = None
+    queue: Name | None = None
+
+    @cached_property
+    def definition(self) -> Definition:
+        return define(self)
+
+    @field_validator("output_schema", mode="before")
+    @classmethod
+    def _read_schema(cls, schema: Any, info: ValidationInfo) -> Any:
+        if isinstance(schema, str) and info.context:
+            try:
+                schema = text.load((info.context["folder"] / schema).read_bytes())
+            except OSError as error:
+                raise ValueError(f"cannot read {schema}: {error.strerror}") from None
+        if isinstance(schema, dict):
+            check_schema(schema)
+        return schema
+
+    @field_validator("tools")
+    @classmethod
+    def _known_forms(cls, tools: list[str]) -> list[str]:
+        for tool in tools:
+            if tool != FAN_OUT and not (MCP_TOOLS.fullmatch(tool) or re.fullmatch(r"[\w.]+:[\w.]+", tool)):
+                raise ValueError(f'{tool!r} is not "{FAN_OUT}", "module:function", "mcp:server" or "mcp:server/tools"')
+        return tools
+
+
+def is_model_id(name: str) -> bool:
+    return re.fullmatch(r"[a-z][\w/-]*:[!-~]{1,200}", name) is not None

@@ -1,0 +1,157 @@
+"""A connection's life as the API sees it: invited, consented to, listed and logged out."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from covey.backend import Backend
+from covey.config import ServerConfig
+from covey.connections.links import Invitation
+from covey.connections.providers import account_chooser, identity
+from covey.errors import ApiError, CoveyError, invalid, not_found
+from covey.store import connections
+from covey.store.database import Record
+from covey.types import Connection, ConnectionRequest
+
+if TYPE_CHECKING:  # The SDK takes most of a second to import, which a server without MCP need not spend.
+    from mcp.client.oauth import Challenge, Discovery, UserAuth
+
+    from covey.connections.oauth import ServerOAuth
+
+_STATUS = {"authorized": "connected", "expired": "expired", "not_authorized": "disconnected"}
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What a person is asked to agree to."""
+
+    tenant: str
+    user: str | None
+    scopes: list[str]
+    discovery: "Discovery"
+    auth: "UserAuth"
+    challenge: "Challenge | None"
+    wanted: list[str]
+
+
+class Consent:
+    def __init__(self, backend: Backend, public_url: str) -> None:
+        self._backend = backend
+        self._store = backend.store
+        self._public_url = public_url
+        self._oauth: dict[str, ServerOAuth] = {}
+
+    def server(self, tenant: str, name: str) -> ServerConfig:
+        server = self._backend.config.mcp.get(name)
+        if server is None or not server.granted_to(tenant):
+            raise not_found("MCP server", name)
+        return server
+
+    async def invitation(self, tenant: str, request: ConnectionRequest) -> Invitation:
+        server = self.server(tenant, request.server)
+        if not server.needs_consent:
+            raise invalid(f"server: {request.server!r} takes no consent from users.", "no_consent_needed")
+        connection = connections.connection_id(tenant, request.user, str(server.url))
+        generation = await connections.add_connection(self._store, connection, tenant, request.user, request.server)
+        return_url = str(request.return_url) if request.return_url else None
+        return Invitation(connection, generation, request.server, {}, return_url, request.switch_account)
+
+    async def offer(self, invitation: Invitation) -> Offer:
+        from mcp.client.oauth import Challenge
+
+        row = await self._row(invitation.connection)
+        oauth = self._oauth_of(row, invitation.server)
+        auth = oauth.auth(row["tenant"], row["user_id"] or None)
+        challenge = Challenge(server_url=oauth.url, params=invitation.challenge) if invitation.challenge else None
+        wanted = await connections.wanted_scopes(self._store, invitation.connection, invitation.generation)
+        discovery, scopes = await oauth.preview(auth, challenge, wanted)
+        return Offer(row["tenant"], row["user_id"] or None, scopes, discovery, auth, challenge, wanted)
+
+    async def start(self, invitation: Invitation, browser: str) -> tuple[str, str]:
+        """Returns the address of the provider's consent screen, and the `state` that it will send back."""
+        offer = await self.offer(invitation)
+        endpoint = offer.discovery.authorization_server.authorization_endpoint or ""
+        request = await offer.auth.start_authorization(
+            offer.challenge,
+            session_id=browser,
+            data={"return_url": invitation.return_url},
+            additional_scopes=offer.wanted,
+            params=account_chooser(endpoint) if invitation.switch_account else None,
+        )
+        return request.url, request.state
+
+    async def finish(
+        self, connection: str, generation: int, server: str, browser: str, callback: str
+    ) -> dict[str, Any] | None:
+        """Returns what `start` kept. None if the connection has changed since: a stale flow must not overwrite it."""
+        row = await self._row(connection)
+        if row["generation"] != generation:
+            return None
+        oauth = self._oauth_of(row, server)
+        owner = oauth.owner(row["tenant"], row["user_id"] or None)
+        # Also when the result is a repeat: the process that stored the tokens may have died before it woke anyone.
+        result = await oauth.app.finish_authorization(self._public_url + callback, user_id=owner, session_id=browser)
+        await connections.advance_connection(self._store, connection, connected=True)
+        return dict(result.data)
+
+    async def get(self, tenant: str, connection: str) -> Connection:
+        return await self.describe(await self._row(connection, tenant))
+
+    async def describe(self, row: Record) -> Connection:
+        fields = {**dict(row), "user": row["user_id"] or None, "status": "disconnected"}
+        auth = self._auth_if_configured(row)
+        with _as_api_error():
+            tokens, status = (await auth.get_tokens(), await auth.status()) if auth else (None, None)
+        if tokens and status:
+            fields |= {"status": _STATUS[status.state], "scopes": status.scopes}
+            fields["account"], fields["workspace"] = identity(tokens.extra)
+        return Connection.model_validate(fields)
+
+    async def log_out(self, tenant: str, connection: str) -> Connection:
+        auth = self._auth_if_configured(await self._row(connection, tenant))
+        with _as_api_error():
+            revoked = await auth.delete_tokens() if auth else False
+        await connections.advance_connection(self._store, connection, connected=False)
+        return (await self.get(tenant, connection)).model_copy(update={"revoked": revoked})
+
+    async def _row(self, connection: str, tenant: str | None = None) -> Record:
+        row = await connections.read_connection(self._store, connection)
+        if row is None or tenant not in (None, row["tenant"]):
+            raise not_found("connection", connection)
+        return row
+
+    def _names_of(self, row: Record) -> list[str]:
+        """The servers at this connection's URL. The operator may have renamed one, or pointed it elsewhere."""
+        return [
+            name
+            for name, server in self._backend.config.mcp.items()
+            if server.needs_consent
+            and connections.connection_id(row["tenant"], row["user_id"] or None, str(server.url)) == row["id"]
+        ]
+
+    def _auth_if_configured(self, row: Record) -> "UserAuth | None":
+        names = self._names_of(row)
+        name = row["server"] if row["server"] in names else next(iter(names), None)
+        return self._oauth_of(row, name).auth(row["tenant"], row["user_id"] or None) if name else None
+
+    def _oauth_of(self, row: Record, name: str) -> "ServerOAuth":
+        from covey.connections.oauth import ServerOAuth
+
+        if name not in self._names_of(row):
+            raise not_found("MCP server", name)
+        if name not in self._oauth:
+            self._oauth[name] = ServerOAuth(name, self._backend.config.mcp[name], self._backend.vault, self._public_url)
+        return self._oauth[name]
+
+
+@contextmanager
+def _as_api_error() -> Iterator[None]:
+    from mcp.client.oauth import OAuthError
+
+    try:
+        yield
+    except OAuthError as error:
+        if isinstance(error.__cause__, CoveyError):
+            raise error.__cause__ from None
+        raise ApiError(503, "unavailable", "The connection's tokens cannot be read now. Try again.") from None

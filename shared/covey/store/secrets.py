@@ -1,0 +1,55 @@
+"""The vault's rows. Only `covey.vault` knows what is in them."""
+
+import time
+from collections.abc import Sequence
+
+from sqlalchemy import bindparam, delete, select, update
+
+from covey.store.database import Record
+from covey.store.sql import Query, among
+from covey.store.store import Store
+from covey.store.tables import secrets
+
+_unchanged = (secrets.c.name == bindparam("key"), secrets.c.sealed == bindparam("old"))
+_expired = secrets.c.expires_at < bindparam("now")
+
+_BY_NAME = Query(select(secrets).where(among(secrets.c.name, "names")))
+_PAGE = Query(select(secrets).where(secrets.c.name > bindparam("after")).order_by(secrets.c.name).limit(500))
+_ADD = Query(lambda insert: insert(secrets).on_conflict_do_nothing().returning(secrets.c.name))
+_REPLACE = Query(
+    update(secrets)
+    .where(*_unchanged)
+    .values(sealed=bindparam("sealed"), expires_at=bindparam("expires_at"))
+    .returning(secrets.c.name)
+)
+_REMOVE = Query(delete(secrets).where(*_unchanged).returning(secrets.c.name))
+_PURGE = Query(
+    delete(secrets)
+    .where(_expired, secrets.c.name.in_(select(secrets.c.name).where(_expired).limit(500)))
+    .returning(secrets.c.name)
+)
+
+
+async def read_secret(store: Store, name: str) -> Record | None:
+    return await store.load(_by_name, name)
+
+
+async def _by_name(store: Store, names: list[str]) -> Sequence[Record | None]:
+    found = {row["name"]: row for row in await store.fetch(_BY_NAME, names=names)}
+    return [found.get(name) for name in names]
+
+
+async def read_secrets(store: Store, after: str) -> Sequence[Record]:
+    return await store.fetch(_PAGE, after=after)
+
+
+async def swap_secret(store: Store, name: str, old: bytes | None, new: bytes | None, expires_at: float | None) -> bool:
+    """Compare and set. None stands for no row."""
+    query = _ADD if old is None else _REMOVE if new is None else _REPLACE
+    return bool(
+        await store.write(lambda tx: tx.fetch(query, name=name, key=name, old=old, sealed=new, expires_at=expires_at))
+    )
+
+
+async def purge_expired_secrets(store: Store) -> bool:
+    return bool(await store.write(lambda tx: tx.fetch(_PURGE, now=time.time())))

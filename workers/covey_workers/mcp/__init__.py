@@ -1,0 +1,1 @@
+"""The MCP client: pooled connections, their catalogues, and tools that call through them."""
