@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from covey.config import AgentConfig, ModelConfig, load_config
+from covey.config.servers import OAuthConfig, ServerConfig
 from covey.settings import Settings
 from tests.harness.services import ROOT
 
@@ -37,6 +38,8 @@ def test_every_setting_and_key_is_in_the_reference():
         *(f"COVEY_{name.upper()}" for name in Settings.model_fields),
         *AgentConfig.model_fields,
         *ModelConfig.model_fields,
+        *ServerConfig.model_fields,
+        *OAuthConfig.model_fields,
     ]
     reference = (ROOT / "docs/configuration.md").read_text()
     assert [name for name in names if f"`{name}`" not in reference] == []

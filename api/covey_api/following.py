@@ -3,13 +3,14 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from covey.backend import Backend
 from covey.signals import Topic
 from covey.store import replay, views
+from covey.store.database import Unavailable
 from covey.types import Event, Run
 from covey_api.transcript import event_of
 
@@ -60,12 +61,20 @@ class Following:
             for inbox in inboxes:
                 inbox.ring()
 
-    async def settled(self, tenant: str, run_id: str, seconds: float) -> Run:
-        """The run once it is settled, or as it stands after `seconds`."""
-        deadline = time.monotonic() + seconds
+    async def settled(self, tenant: str, run_id: str, seconds: float, known: Callable[[], Run] | None = None) -> Run:
+        """The run once it is settled, or as it stands after `seconds`.
+
+        If the database goes away, the run as it was last seen or `known`. An error would hide that it was accepted.
+        """
+        deadline, run = time.monotonic() + seconds, None
         with _inbox(self._polls, run_id) as inbox:
             while True:
-                run = await views.get_run(self._store, tenant, run_id)
+                try:
+                    run = await views.get_run(self._store, tenant, run_id)
+                except Unavailable:
+                    if last := run or (known and known()):
+                        return last
+                    raise
                 left = deadline - time.monotonic()
                 if run.settled or left <= 0.001 or self._closing:
                     return run

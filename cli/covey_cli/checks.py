@@ -17,7 +17,7 @@ async def run_checks(settings: Settings) -> list[str]:
     settings.remember_secrets()
     config = config_of(settings)
     passed = [str(settings.config_path) if settings.config_path.exists() else "no covey.toml, so the defaults apply"]
-    readiness.prepare_process(settings.config_path)
+    readiness.prepare_process(config, settings.config_path)
     catalog = Catalog(config)
     try:
         readiness.load_agents(config, catalog, config.agents)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import threading
 import time
 from collections.abc import Iterator
@@ -16,7 +17,8 @@ from covey.address import Address, embedded_address
 from covey.errors import ConfigError, Unreachable
 from covey.settings import Settings, load_settings
 from covey_cli import folder
-from covey_cli.commands.servers import CONCURRENCY, DRAIN_TIMEOUT
+from covey_cli.commands.servers import CONCURRENCY
+from covey_cli.output import keep_stdout_for_results, note
 
 _ELECTION_SECONDS = 60
 
@@ -79,6 +81,7 @@ class _OwnServer:
         from covey_cli.process import Process, WorkerPlan, listen, start_logging
 
         start_logging(logging.WARNING)
+        keep_stdout_for_results()
         self.address: Future[Address] = Future()
         self._lock = lock
         self._loop: asyncio.AbstractEventLoop = uvloop.new_event_loop()
@@ -88,7 +91,7 @@ class _OwnServer:
         self._process = Process(
             settings,
             listen("127.0.0.1", (public.port or 0) if public.hostname in ("127.0.0.1", "localhost") else 0),
-            WorkerPlan(None, CONCURRENCY, DRAIN_TIMEOUT) if work else None,
+            WorkerPlan(None, CONCURRENCY, drain_timeout=math.inf) if work else None,
             on_ready=lambda address: self.address.set_result(address) if address else None,
             temporary=True,
         )
@@ -108,10 +111,12 @@ class _OwnServer:
             self._ended.set()
 
     def stop(self) -> None:
-        """Other commands' steps in flight may finish first. Ctrl-C cuts that short."""
+        """Other commands' steps in flight finish first, each within its own timeout. Ctrl-C cuts that short."""
         while not self._ended.is_set():
             self._loop.call_soon_threadsafe(self._process.request_stop)
             try:
+                if not self._ended.wait(3):
+                    note("Finishing the steps that other commands have in flight here. Ctrl-C cuts them off.")
                 self._ended.wait()
             except KeyboardInterrupt:
                 continue

@@ -1,7 +1,9 @@
 """The entry point: the list of commands, and errors as one line and an exit status."""
 
+import gc
 import os
 import sys
+from contextlib import suppress
 
 import typer
 
@@ -35,6 +37,7 @@ for name, group in (("runs", runs), ("mcp", mcp), ("waits", waits)):
 
 
 def main() -> None:
+    gc.set_threshold(50_000, 10, 10)  # Imports and runs make many objects, and few cycles.
     status: int | str | None = 0
     try:
         app(prog_name="covey")
@@ -44,9 +47,10 @@ def main() -> None:
         status = MISUSED if misuse else FAILED
     except SystemExit as exit_:
         status = exit_.code
-    if "covey_workers.worker" in sys.modules:
-        # Everything is stored by now, and a tool's hung thread must not keep the process alive.
-        sys.stdout.flush()
-        sys.stderr.flush()
+    if "covey_cli.process" in sys.modules:
+        # Everything is stored by now. A tool's hung thread must not keep the process alive, nor a slow teardown.
+        with suppress(BrokenPipeError):
+            sys.stdout.flush()
+            sys.stderr.flush()
         os._exit(status if isinstance(status, int) else 0)
     sys.exit(status)

@@ -1,7 +1,9 @@
 """What all commands' output has in common."""
 
+import os
 import re
 import sys
+import threading
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Annotated
 
@@ -28,6 +30,19 @@ def plain(text: str) -> str:
 def brief(text: str, width: int) -> str:
     line = " ".join(plain(text[: width * 4]).split())
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def keep_stdout_for_results() -> None:
+    """Tools are about to run in this process. What they or their subprocesses print must not mix with the result."""
+    sys.stdout.flush()
+    results = open(os.dup(1), "w", encoding=sys.stdout.encoding, errors="replace")  # noqa: SIM115
+    os.dup2(2, 1)
+
+    class ByThread:
+        def __getattr__(self, name: str) -> object:
+            return getattr(results if threading.current_thread() is threading.main_thread() else sys.stderr, name)
+
+    sys.stdout = ByThread()
 
 
 def note(text: str) -> None:

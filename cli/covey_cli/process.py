@@ -14,7 +14,7 @@ import uvloop
 
 from covey.address import Address
 from covey.backend import open_backend
-from covey.config import DEFAULT_QUEUE, Config, load_config
+from covey.config import Config, load_config
 from covey.errors import ConfigError
 from covey.keys import SHORTEST_API_KEY, parse_secret_keys
 from covey.redaction import RedactingFormatter
@@ -64,7 +64,7 @@ class Process:
                 from covey_workers.worker import Worker
 
                 backend.broker.only_roots = set() if self.temporary else None
-                queues = plan.queues or sorted({DEFAULT_QUEUE, *(a.queue for a in config.agents.values() if a.queue)})
+                queues = plan.queues or config.queues
                 worker = Worker(backend, queues, plan.concurrency, load=not self.temporary)
             if self.listener:
                 from covey_api.server import create_app, serve
@@ -143,4 +143,3 @@ def _tune() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     # What is loaded by now lives for good, so the collector need not walk it again.
     gc.freeze()
-    gc.set_threshold(50_000, 10, 10)

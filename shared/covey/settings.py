@@ -53,7 +53,12 @@ class Settings(BaseSettings):
     def _well_formed(cls, url: str | None, info: ValidationInfo) -> str | None:
         schemes = _SCHEMES[str(info.field_name)]
         try:
-            if url is None or (urlsplit(url).scheme in schemes and urlsplit(url).port != 0):
+            if url is None:
+                return url
+            parts = urlsplit(url)
+            # A database's URL may name a socket in its query, and several hosts.
+            located = info.field_name == "database_url" or (parts.hostname and parts.port != 0)
+            if parts.scheme in schemes and located and url.isprintable():
                 return url
         except ValueError:
             pass  # Its message would quote a part of the URL, which may be a password.

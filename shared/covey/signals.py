@@ -13,6 +13,7 @@ from redis import RedisError
 from redis.asyncio import Redis
 
 from covey.batching import Batcher
+from covey.errors import ConfigError
 from covey.redaction import describe
 from covey.text import dump
 
@@ -64,7 +65,11 @@ class Signals:
 class RedisSignals(Signals):
     def __init__(self, url: str) -> None:
         super().__init__()
-        self._redis = Redis.from_url(url, socket_connect_timeout=3, socket_timeout=5, socket_keepalive=True)
+        try:
+            self._redis = Redis.from_url(url, socket_connect_timeout=3, socket_timeout=5, socket_keepalive=True)
+            self._redis.connection_pool.make_connection()
+        except (TypeError, ValueError, RedisError) as error:
+            raise ConfigError(f"COVEY_REDIS_URL cannot be used: {describe(error)}") from None
         # Channels are shared by all of a server's databases.
         self._prefix = f"covey:{self._redis.get_connection_kwargs().get('db', 0)}:"
         self._outbox: Batcher[tuple[Topic, str, float | None], None] = Batcher(self._publish, limit=10_000)

@@ -16,7 +16,7 @@ def scrub(value: Any) -> Any:
     if isinstance(value, str):
         return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
     if isinstance(value, dict):
-        return {scrub(key): scrub(item) for key, item in value.items()}
+        return {scrub(key) if isinstance(key, str) else key: scrub(item) for key, item in value.items()}
     if isinstance(value, list | tuple | set):
         return [scrub(item) for item in value]
     return value

@@ -11,19 +11,19 @@ F = TypeVar("F", bound=Callable[..., Any])
 @dataclass(frozen=True)
 class ToolOptions:
     idempotent: bool = False
-    timeout: float | None = None
+    timeout: float | str | None = None
 
 
 @overload
 def tool(function: F, /) -> F: ...
 @overload
-def tool(*, idempotent: bool = False, timeout: float | None = None) -> Callable[[F], F]: ...
-def tool(function: Any = None, /, *, idempotent: bool = False, timeout: float | None = None) -> Any:
+def tool(*, idempotent: bool = False, timeout: float | str | None = None) -> Callable[[F], F]: ...
+def tool(function: Any = None, /, *, idempotent: bool = False, timeout: float | str | None = None) -> Any:
     """Mark a function as a tool. It stays an ordinary function.
 
     Args:
         idempotent: The call is safe to repeat after a crash.
-        timeout: Seconds that a call may take, in place of the agent's `tool_timeout`.
+        timeout: How long a call may take, such as 30 or "10m", in place of the agent's `tool_timeout`.
     """
 
     def mark(function: Any) -> Any:

@@ -115,6 +115,7 @@ class Run(Model):
     agent: str
     tenant: str
     user: str | None
+    root_id: str
     parent_id: str | None
     parent_call_id: str | None
     input: str

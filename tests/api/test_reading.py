@@ -12,13 +12,18 @@ def test_lists_filter_and_page_newest_first(covey, model, tmp_path):
     user = str(tmp_path)
     model.script = lambda r: {"bad": Failure(400), "tree": "ok" if r.turn else fan_out("leaf")}.get(r.prompt, "ok")
     a, b, c = (covey.client.run(prompt, user=user) for prompt in ("good", "bad", "tree"))
-    d = covey.client.submit("later", user=user, agent="reader", queue="q", start_at=datetime.now(UTC) + timedelta(1))
+    d = covey.client.submit("later", user=user, agent="reader", start_at=datetime.now(UTC) + timedelta(1))
 
     def ids(**filters):
         return [run.id for run in covey.client.runs(user=user, **filters).data]
 
     assert ids() == [d.id, c.id, b.id, a.id]
-    assert (ids(status="failed"), ids(status="queued"), ids(agent="reader"), ids(queue="q")) == ([b.id], *[[d.id]] * 3)
+    assert (ids(status="failed"), ids(status="queued"), ids(agent="reader"), ids(queue="q")) == (
+        [b.id],
+        [d.id],
+        [d.id],
+        [],
+    )
     assert ids(since=b.created_at - timedelta(microseconds=1), until=d.created_at - timedelta(microseconds=1)) == [
         c.id,
         b.id,

@@ -99,6 +99,8 @@ def test_a_body_past_the_limit_is_refused_before_it_is_sent_or_as_soon_as_it_sho
         ("/v1/runs?cursor=%00", 422, "cursor"),
         ("/v1/runs?limit=0", 422, "limit"),
         ("/v1/costs?from=yesterday", 422, "from"),
+        ("/v1/costs?from=2027", 422, "from"),
+        ("/v1/runs?since=20270101", 422, "since"),
         ("/v1/costs?group_by=colour", 422, "group_by"),
     ],
 )
@@ -120,7 +122,7 @@ JSON = st.recursive(
 @settings(derandomize=True, database=None, deadline=None, max_examples=200, suppress_health_check=list(HealthCheck))
 @given(field=st.sampled_from(list(RunRequest.model_fields)), value=JSON)
 def test_no_value_of_any_field_is_a_server_error(covey, field, value):
-    body = {"input": "go", "queue": "unserved", field: value}
+    body = {"input": "go", "start_at": "2035-01-01T00:00:00Z", field: value}
     response = covey.http.post("/v1/runs", json=body)
     assert response.status_code in (201, 422)
     if response.is_success:

@@ -67,6 +67,9 @@ def test_bad_settings_are_one_line_that_names_them(deploy, postgres, redis):
         (embedded, "run go --output-schema no.json", {}, "no.json"),
         (embedded, "runs list", {"COVEY_URL": "localhost:1"}, "COVEY_URL"),
         (embedded, "runs list", {"COVEY_DATA_DIR": "covey.toml"}, "COVEY_DATA_DIR"),
+        (embedded, "run go --queue gpu", {}, "serves only"),
+        (cluster, "migrate", {"COVEY_DATABASE_URL": f"{cluster.database_url}?colour=red"}, "COVEY_DATABASE_URL"),
+        (cluster, "api --port 0", {"COVEY_REDIS_URL": f"{redis.url}?colour=red"}, "COVEY_REDIS_URL"),
         (embedded, "worker", {}, "COVEY_DATABASE_URL"),
         (embedded, "check", {"PROVIDER_KEY": ""}, "PROVIDER_KEY"),
         (embedded, f"serve --port {redis.port}", {}, "Cannot listen"),
@@ -80,7 +83,9 @@ def test_bad_settings_are_one_line_that_names_them(deploy, postgres, redis):
     assert "Cannot reach" in error_of(embedded.command("runs", "list", COVEY_URL=f"http://{nowhere}"), 1)
     down = f"postgres://covey:hidden-password@{nowhere}/covey"
     assert "PostgreSQL is not available" in error_of(cluster.command("migrate", COVEY_DATABASE_URL=down), 1)
-    assert "ok  Redis" in cluster.command("check").stdout
+    assert (
+        "ok  Redis" in cluster.command("check", COVEY_DATABASE_URL=f"{cluster.database_url}?connect_timeout=5").stdout
+    )
 
 
 def test_init_writes_a_project_that_runs_and_overwrites_nothing(deploy, model):

@@ -4,7 +4,8 @@ import stat
 
 import pytest
 
-from tests.harness.project import Hold, steps
+from covey.testing import Call
+from tests.harness.project import Hold, fan_out, steps
 from tests.harness.waiting import until
 
 
@@ -36,7 +37,7 @@ def test_a_second_command_is_a_client_of_the_first_and_takes_over_from_it(deploy
     if owner_ends == "killed":
         first.end()
     hold.release()
-    until(lambda: owner_ends == "killed" or "first done" in first.log)
+    until(lambda: owner_ends == "killed" or "other commands have in flight" in first.log)
     gate.open_gate()
     assert second.wait(60) == 0
     assert '["passed"]' in second.log
@@ -79,3 +80,24 @@ def test_a_deploy_does_not_change_a_run_in_flight(deploy, model):
     model.script = lambda request: request.messages[0]["content"]
     deployment.start_worker()
     assert (deployment.client.wait(run.id).output, deployment.client.run("new").output) == ("Be brief.", "Be long.")
+
+
+def test_a_tool_can_neither_print_into_the_result_nor_leak_the_key_of_an_unused_model(deploy, model):
+    deployment = deploy("sqlite", OTHER="other-provider-credential")
+    with (deployment.folder / "covey.toml").open("a") as config:
+        config.write('[models.unused]\nmodel = "openai:x"\napi_key = "${OTHER}"')
+    model.script = steps(Call("environment", {"name": "OTHER"}))
+    result = deployment.command("run", "go", "--json", "--metadata", "a=b=c")
+    run = json.loads(result.stdout)
+    assert (run["output"], run["metadata"], result.stderr) == ('["[redacted]"]', {"a": "b=c"}, "noise\nmore noise\n")
+
+
+def test_following_a_subagent_takes_up_its_tree(deploy, model):
+    deployment = deploy("sqlite")
+    model.script = lambda request: fan_out("child") if request.prompt == "root" else Hold().then("never")
+    killed = deployment.spawn("run", "root")
+    until(lambda: len(model.requests) == 2)
+    killed.end()
+    model.script = lambda _: "ok"
+    child = json.loads(deployment.command("runs", "list", "--include-subagents", "--json").stdout)["data"][0]
+    assert deployment.command("runs", "show", child["id"], "--follow").stdout == "ok\n"

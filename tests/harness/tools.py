@@ -62,7 +62,7 @@ async def block_loop(path: str) -> str:
     return gated(path)
 
 
-@tool(timeout=0.2)
+@tool(timeout="200ms")
 async def stubborn(path: str) -> None:
     while not _open(path):
         try:
@@ -90,11 +90,13 @@ def repeat(text: str, times: int) -> str:
 
 @tool
 def awkward() -> dict:
-    return {"nul\x00": "a\x00b", "lone\ud800": ["\udfff"], "day": date(2027, 1, 2)}
+    return {"nul\x00": "a\x00b", "lone\ud800": ["\udfff"], "day": date(2027, 1, 2), (1, 2): 3}
 
 
 @tool
 def environment(name: str, fail: bool = False) -> str:
+    print("noise")
+    os.system("echo more noise")
     if fail:
         raise RuntimeError(os.environ[name])
     return os.environ[name]

@@ -2,11 +2,12 @@
 
 import asyncio
 import json
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 
 import pytest
 
-from covey import ApiError, Client
+from covey import ApiError, Client, Run
 from covey.config import AgentConfig
 from covey.store import Store
 from covey.store.submissions import NewRun, submit_run
@@ -101,9 +102,13 @@ def test_a_database_outage_longer_than_the_lease_repeats_nothing(deploy, model, 
         deployment.start("--concurrency", 5, workers=2)
         effects, hold = marks(), Hold()
         model.script = lambda request: "ok" if request.turn else hold.then(effects.call("effect"))
-        runs = [deployment.client.submit(f"run {n}") for n in range(10)]
-        until(lambda: len(model.requests) == 10)
-        postgres.stop()
+        runs = [deployment.client.submit(f"run {n}") for n in range(9)]
+        with ThreadPoolExecutor() as pool:
+            polling = pool.submit(deployment.http.post, "/v1/runs?wait=30", json={"input": "long poll"})
+            until(lambda: len(model.requests) == 10)
+            postgres.stop()
+        assert polling.result().status_code == 201  # It was accepted, so its caller must learn its id.
+        runs.append(Run(**polling.result().json()))
         hold.release()
         with pytest.raises(ApiError) as refused:
             Client(deployment.url, deployment.api_key, retry_for=0).submit("during")  # Gives up after three seconds.

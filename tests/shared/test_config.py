@@ -72,7 +72,9 @@ def test_variables_are_read_when_needed_and_only_secret_ones_are_masked(monkeypa
 
 
 def test_a_hostile_schema_cannot_hang_the_check():
-    assert "took too long" in violations({"pattern": "^(a|aa)+$"}, "a" * 200 + "!")[0]
+    assert "does not match" in violations({"pattern": "^(a|aa)+$"}, "a" * 200 + "!")[0]
+    doubling = {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(40)} | {"d40": {}}
+    assert "took too long" in violations({"$defs": doubling, "$ref": "#/$defs/d0"}, 1)[0]
     assert "without end" in violations({"$ref": "#"}, 1)[0]
     nested = {"$schema": "http://json-schema.org/draft-07/schema#", "pattern": "^(a|aa)+$"}
     with pytest.raises(ValueError, match=r"\$schema"):
@@ -83,3 +85,27 @@ def test_references_within_a_schema_work():
     schema = {"$defs": {"n": {"type": "integer"}}, "items": {"$ref": "#/$defs/n"}}
     check_schema(schema)
     assert (violations(schema, [1]), violations(schema, ["x"])) == ([], ["$[0]: 'x' is not of type 'integer'"])
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"pattern": "a{99999999999999999999}"},
+        {"pattern": "(" * 3000 + ")" * 3000},
+        {"pattern": "(?=a)"},
+        {"$dynamicRef": "#nope"},
+        {"title": "t", "$ref": "#/title"},
+        {"x": {"$ref": "#/nope"}, "$ref": "#/x"},
+        {"x": {"patternProperties": {"a": {}}}, "$ref": "#/x"},
+        {"$schema": "http://json-schema.org/draft-03/schema#", "type": "foo"},
+    ],
+    ids=range(8),
+)
+def test_a_schema_that_could_not_be_applied_is_refused_before_anything_is_paid(schema):
+    with pytest.raises(ValueError, match=r"pattern|\$ref|not a valid|draft"):
+        check_schema(schema)
+
+
+def test_a_pattern_may_use_unicode_classes():
+    check_schema(schema := {"$schema": "http://json-schema.org/draft-07/schema#", "pattern": r"^\p{L}+$"})
+    assert (violations(schema, "é"), len(violations(schema, "1"))) == ([], 1)

@@ -11,6 +11,7 @@ from covey.store.claims import Fenced, Progress
 from covey.store.costs import sum_costs
 from covey.store.ledger import Attempt, CallStatus, Charge
 from covey.store.submissions import submit_run
+from covey.store.views import as_submitted
 from tests.harness.runs import NEW, claimed, kinds, view
 
 STEP = Note("ext.step", "{}")
@@ -122,3 +123,9 @@ async def test_a_connection_lost_at_commit_applies_the_step_exactly_once(postgre
         await claims.commit_progress(store, claim, Progress(notes=[STEP]))
         assert (armed, await kinds(store, claim.run_id)) == ([], ["run.started", "ext.step"])
     proxy.close()
+
+
+async def test_a_run_as_submitted_is_the_run_as_stored(store):
+    run_id = await submit_run(store, NEW)
+    stored = await view(store, run_id)
+    assert as_submitted(run_id, NEW).model_copy(update={"created_at": stored.created_at}) == stored

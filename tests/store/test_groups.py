@@ -1,11 +1,13 @@
 import asyncio
 import random
 from contextlib import aclosing, suppress
+from unittest.mock import create_autospec
 
 import pytest
 
 from covey.store import Store, claims, endings
 from covey.store.claims import Fenced, Progress
+from covey.store.transaction import Transaction
 from covey.store.waits import Want
 from covey.types import WaitKind
 from tests.harness.runs import claimed, join, kinds, runs_where, view
@@ -76,3 +78,23 @@ async def test_a_cancel_that_races_new_grandchildren_leaves_none_behind(store, l
         results = await asyncio.gather(*moves, return_exceptions=True)
     assert all(result in (None, False) or isinstance(result, Fenced) for result in results)
     assert {run.status for run in await runs_where(store)} == {"cancelled"}
+
+
+async def test_cancelling_a_tree_takes_no_more_statements_for_more_parked_children(store, monkeypatch):
+    async def statements_to_cancel(count):
+        root = await claimed(store)
+        await join(store, root, f"g{count}", count, count)
+        children = await runs_where(store, parent_id=root.run_id)
+        held = await asyncio.gather(*(claims.claim_run(store, child.id, "w") for child in children))
+        await asyncio.gather(
+            *(claims.park_run(store, claim, Progress(), [Want(WaitKind.TIMER, "", 1e10)]) for claim in held)
+        )
+        with monkeypatch.context() as patch:
+            patch.setattr(
+                Transaction, "fetch", fetch := create_autospec(Transaction.fetch, side_effect=Transaction.fetch)
+            )
+            await endings.cancel_run(store, "default", root.run_id, None)
+        assert {(run.status, len(run.waits)) for run in await runs_where(store)} == {("cancelled", 0)}
+        return fetch.call_count
+
+    assert await statements_to_cancel(2) == await statements_to_cancel(50)

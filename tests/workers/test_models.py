@@ -31,12 +31,13 @@ def sse(*deltas):
         (lambda: Failure(429), True),
         (lambda: Failure(503), True),
         (lambda: web.Response(status=502, text="<html>Bad gateway</html>", content_type="text/html"), True),
+        (lambda: Failure(504), False),
         (lambda: Reply(""), True),
         (lambda: web.Response(text="<html>Sign in</html>", content_type="text/html"), False),
         (lambda: web.Response(body=b"", content_type="application/json"), False),
         (lambda: web.json_response({"choices": []}), False),
     ],
-    ids=["429", "503", "html 502", "empty text", "html 200", "empty body", "no choices"],
+    ids=["429", "503", "html 502", "504", "empty text", "html 200", "empty body", "no choices"],
 )
 def test_a_passing_failure_is_retried_once_by_covey_alone(covey, model, blip, complete):
     in_order(model, blip(), "ok")

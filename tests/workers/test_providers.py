@@ -2,6 +2,7 @@
 
 import json
 import signal
+import socket
 import ssl
 import subprocess
 from decimal import Decimal
@@ -126,3 +127,12 @@ def test_a_responses_server_that_calls_a_reply_at_the_cap_completed_is_not_belie
     with json_server(lambda _: (200, {**reply, "output": output, "usage": usage})) as (url, _):
         run = run_json(deploy("sqlite", claude(url).replace("anthropic:claude-sonnet-4-5", "openai:m")))
     assert (run["output"], run["error"]["code"]) == (None, "output_truncated")
+
+
+def test_a_provider_that_never_accepts_the_connection_is_given_up_long_before_the_reply_timeout(deploy):
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as deaf, socket.create_connection(deaf.getsockname()):
+        deployment = deploy("sqlite", claude(f"http://127.0.0.1:{deaf.getsockname()[1]}"))
+        deployment.start()
+        run = deployment.client.submit("go")
+        failure = next(event for event in deployment.client.events(run.id) if event.type == "model.failed")
+    assert (failure.data["code"], failure.data["costly"]) == ("model_unavailable", False)

@@ -127,7 +127,7 @@ def test_nul_and_lone_surrogates_end_readably_and_leave_neighbours_untouched(cov
     results = [message.content for message in covey.client.messages(run.id) if message.role == "tool"]
     assert sorted(results) == [
         "The tool failed: ValueError: bad \x00\ufffd value",
-        '{"nul\\u0000": "a\\u0000b", "lone\ufffd": ["\ufffd"], "day": "2027-01-02"}',
+        '{"nul\\u0000": "a\\u0000b", "lone\ufffd": ["\ufffd"], "day": "2027-01-02", "1,2": 3}',
         "\ufffd",
     ]
     assert (refused.error.code, [neighbour.output for neighbour in neighbours]) == ("model_rejected", ["fine"] * 10)

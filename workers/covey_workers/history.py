@@ -34,15 +34,15 @@ class Call:
 
 FORK_NOTICE = (
     "You are now a subagent, forked from the conversation above. Other subagents are doing the rest of the work. "
-    "Do only the task in the next message, and reply with its result. "
-    "Any format required of the final answer above does not apply to you."
+    "Do only the task in the next message, and reply with its result."
 )
+_FREE_FORMAT = " The JSON Schema in the instructions does not apply to you."
 
 
 class History:
-    def __init__(self, run_id: str, prompt: str, forked_from: "History | None" = None) -> None:
+    def __init__(self, run_id: str, prompt: str, forked_from: "History | None", free_format: bool) -> None:
         self._run_id = run_id
-        earlier = [*forked_from.messages, user_message(FORK_NOTICE)] if forked_from else []
+        earlier = [*forked_from.messages, user_message(FORK_NOTICE + _FREE_FORMAT * free_format)] if forked_from else []
         self.messages: list[ModelMessage] = [*earlier, user_message(prompt)]
         self.authors: list[str] = [*(forked_from.authors if forked_from else ()), run_id]
         """The runs whose steps are in these messages."""

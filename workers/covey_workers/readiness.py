@@ -1,21 +1,36 @@
 """Finds what is wrong with an agent's models and tools before any run does."""
 
 import os
+import re
 import sys
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from pathlib import Path
 
-from covey.config import DEFAULT_QUEUE, Config
+from covey import redaction
+from covey.config import DEFAULT_QUEUE, Config, expand
 from covey.errors import ConfigError
 from covey_workers.models.catalog import Catalog
 from covey_workers.tools.toolbox import build_toolbox
 
 
-def prepare_process(config_path: Path) -> None:
+def prepare_process(config: Config, config_path: Path) -> None:
+    _mask_credentials(config)
     os.environ["PYDANTIC_AI_NO_VERSION_CHECK"] = "1"
     folder = str(config_path.resolve().parent)
     if folder not in sys.path:
         sys.path.insert(0, folder)
+
+
+def _mask_credentials(config: Config) -> None:
+    """Before any tool runs, and also for models and servers that no run has used yet."""
+    redaction.remember(*(v for name, v in os.environ.items() if re.search(r"_(KEY|TOKEN|SECRET|PASSWORD)$", name)))
+    for name, model in config.models.items():
+        with suppress(ConfigError):
+            redaction.remember(expand(model.api_key, f"models.{name}.api_key"))
+    for name, server in config.mcp.items():
+        with suppress(ConfigError):
+            server.resolved(name)
 
 
 def agents_on(config: Config, queues: Collection[str]) -> list[str]:

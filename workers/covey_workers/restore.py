@@ -21,7 +21,9 @@ class Restorer:
         return await self._definitions.get(digest, read)
 
     async def history(self, run: Assignment, *, has_steps: bool, before_turn: int | None = None) -> History:
-        history = History(run.id, run.input, await self._fork_point(run))
+        agent = await self.definition(run.definition)
+        free_format = agent.output_schema is not None and not agent.check_output
+        history = History(run.id, run.input, await self._fork_point(run), free_format)
         for entry in await replay.read_steps(self._store, run.id) if has_steps else ():
             step = read_step(entry)
             if isinstance(step, ModelReplied) and step.turn == before_turn:

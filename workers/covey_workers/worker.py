@@ -28,7 +28,7 @@ class Worker:
         self._backend = backend
         self._me = leases.Registration(new_id("worker"), name, tuple(queues), concurrency, time.time())
         self._executor = Executor(backend, self._me.id, concurrency)
-        readiness.prepare_process(backend.settings.config_path)
+        readiness.prepare_process(backend.config, backend.settings.config_path)
         if load:
             agents = readiness.agents_on(backend.config, queues)
             readiness.load_agents(backend.config, self._executor.models.catalog, agents)

@@ -1,6 +1,5 @@
 import csv
 import io
-from datetime import datetime
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
@@ -11,7 +10,7 @@ from covey.store.costs import sum_costs
 from covey.types import Cost, CostGroup, Page, Usage
 from covey_api.access import caller_of
 from covey_api.bodies import respond
-from covey_api.queries import seconds_of
+from covey_api.queries import Moment, seconds_of
 from covey_api.services import services_of
 
 router = APIRouter(prefix="/v1/costs", tags=["costs"])
@@ -20,8 +19,8 @@ router = APIRouter(prefix="/v1/costs", tags=["costs"])
 @router.get("", response_model=Page[Cost])
 async def get_costs(
     request: Request,
-    since: Annotated[datetime | None, Query(alias="from")] = None,
-    until: Annotated[datetime | None, Query(alias="to")] = None,
+    since: Annotated[Moment | None, Query(alias="from")] = None,
+    until: Annotated[Moment | None, Query(alias="to")] = None,
     group_by: Annotated[list[str] | None, Query(description="Repeated, or separated by commas")] = None,
     format: Literal["json", "csv"] = "json",
 ) -> Response:

@@ -1,11 +1,10 @@
-from collections.abc import AsyncIterator
-from datetime import datetime
+from collections.abc import AsyncIterator, Callable
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Path, Query, Request, Response
 from sse_starlette import EventSourceResponse, ServerSentEvent
 
-from covey.errors import not_found
+from covey.errors import invalid, not_found
 from covey.fields import Label
 from covey.store import endings, replay, submissions, views
 from covey.store.database import Unavailable
@@ -13,7 +12,7 @@ from covey.types import Message, Page, Run, RunRequest, RunStatus
 from covey_api.access import caller_of
 from covey_api.admission import admit, idempotency_of
 from covey_api.bodies import documented, read_body, respond
-from covey_api.queries import Cursor, Limit, WaitSeconds, seconds_of
+from covey_api.queries import Cursor, Limit, Moment, WaitSeconds, seconds_of
 from covey_api.services import services_of
 from covey_api.transcript import messages_of
 
@@ -26,9 +25,11 @@ async def _find(request: Request, run_id: str) -> Run:
     return await views.get_run(services_of(request).store, caller_of(request).tenant, run_id)
 
 
-async def _settled(request: Request, run_id: str, wait: float, status: int = 200) -> Response:
+async def _settled(
+    request: Request, run_id: str, wait: float, status: int = 200, known: Callable[[], Run] | None = None
+) -> Response:
     services = services_of(request)
-    run = await services.following.settled(caller_of(request).tenant, run_id, wait)
+    run = await services.following.settled(caller_of(request).tenant, run_id, wait, known)
     await services.add_links(run.waits)
     return respond(run, status)
 
@@ -43,20 +44,24 @@ async def _listed(request: Request, where: views.RunFilter, limit: int, cursor: 
 @router.post("", status_code=201, response_model=Run, openapi_extra=documented(RunRequest))
 async def create_run(request: Request, wait: WaitSeconds = 0) -> Response:
     services, body = services_of(request), await read_body(request, RunRequest)
+    new = admit(services.config, caller_of(request), body)
+    if not services.backend.settings.cluster and new.queue not in (served := services.config.queues):
+        raise invalid(f"queue: an embedded server serves only the queues that its agents name: {', '.join(served)}.")
     run_id = await submissions.submit_run(
         services.store,
-        admit(services.config, caller_of(request), body),
+        new,
         start_at=seconds_of(body.start_at),
         idempotency=idempotency_of(request.headers.get("idempotency-key"), body),
         on_id=services.backend.attend_to,
     )
-    return await _settled(request, run_id, wait, 201)
+    return await _settled(request, run_id, wait, 201, lambda: views.as_submitted(run_id, new))
 
 
 @router.get("/{run_id}", response_model=Run)
 async def get_run(request: Request, run_id: str, wait: WaitSeconds = 0) -> Response:
-    if wait:
-        services_of(request).backend.attend_to(run_id)
+    backend = services_of(request).backend
+    if wait and backend.broker.only_roots is not None:
+        backend.attend_to((await _find(request, run_id)).root_id)
     return await _settled(request, run_id, wait)
 
 
@@ -67,8 +72,8 @@ async def list_runs(
     agent: Label | None = None,
     user: Label | None = None,
     queue: Label | None = None,
-    since: datetime | None = None,
-    until: datetime | None = None,
+    since: Moment | None = None,
+    until: Moment | None = None,
     include_subagents: bool = False,
     limit: Limit = 50,
     cursor: Cursor = None,
@@ -112,7 +117,7 @@ async def stream_events(
     last_event_id: Annotated[int | None, Header(ge=0, lt=2**31)] = None,
 ) -> Response:
     services, run = services_of(request), await _find(request, run_id)
-    services.backend.attend_to(run_id)
+    services.backend.attend_to(run.root_id)
 
     async def events() -> AsyncIterator[ServerSentEvent]:
         try:

@@ -43,6 +43,8 @@ def run(
     queue: Annotated[str | None, typer.Option(help="The queue to run on.")] = None,
     start_at: Annotated[str | None, typer.Option(help="An RFC 3339 time.")] = None,
     output_schema: Annotated[Path | None, typer.Option(help="A JSON Schema file for the answer.")] = None,
+    metadata: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="May be repeated.")] = None,
+    stream: Annotated[bool, typer.Option("--stream", help="Show the reply as it is written.")] = False,
     idempotency_key: Annotated[str | None, typer.Option(help="The same key again gives the same run.")] = None,
     detach: Detach = False,
     json: Json = False,
@@ -55,6 +57,8 @@ def run(
             prompt = sys.stdin.buffer.read().decode("utf-8-sig")
         except UnicodeDecodeError:
             raise ConfigError("Standard input is not UTF-8 text.") from None
+    if not all("=" in pair for pair in metadata or ()):
+        raise ConfigError("--metadata takes KEY=VALUE.")
     schema = read_json(output_schema) if output_schema else None
     with connect(work=True, lasting=detach) as client:
         submitted = client.submit(
@@ -68,6 +72,8 @@ def run(
             queue=queue,
             start_at=start_at,
             output_schema=schema,
+            metadata=dict(pair.split("=", 1) for pair in metadata or ()),
+            stream=stream,
             idempotency_key=idempotency_key,
         )
         _attend(client, submitted, detach=detach, json=json)

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from covey.address import Address, find_address
 from covey.errors import ApiError, Unreachable
+from covey.text import scrub
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -58,7 +59,8 @@ class Exchange(ABC):
         return httpx2.Request(
             method,
             address.url + path,
-            params={k: _plain(v) if isinstance(v, date) else v for k, v in query.items() if v is not None} or None,
+            params={k: _plain(v) if isinstance(v, date) else scrub(v) for k, v in query.items() if v is not None}
+            or None,
             headers=headers | ({"Idempotency-Key": key} if key is not None else {}),
             content=None if body is None else json.dumps(body, default=_plain).encode(),
             extensions={"timeout": _TIMEOUT},

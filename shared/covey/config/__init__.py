@@ -42,6 +42,10 @@ class Config(Table):
     mcp: dict[ServerName, ServerConfig] = {}
     agents: dict[Name, AgentConfig] = {"default": AgentConfig(tools=[FAN_OUT])}
 
+    @property
+    def queues(self) -> list[str]:
+        return sorted({DEFAULT_QUEUE, *(agent.queue for agent in self.agents.values() if agent.queue)})
+
     def model_named(self, name: str) -> ModelConfig | None:
         """The model behind an alias or a `provider:model` name."""
         return self.models.get(name) or (ModelConfig(model=name) if is_model_id(name) else None)

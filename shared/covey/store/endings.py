@@ -1,10 +1,13 @@
 """How runs end, and how an ended run is taken up again."""
 
+from collections.abc import Sequence
+
 from sqlalchemy import bindparam
 
 from covey.errors import ApiError, not_found
 from covey.journal import RunRetried
 from covey.store import groups, waits
+from covey.store.database import Record
 from covey.store.moves import enqueue, leave
 from covey.store.sql import below, update_by_key
 from covey.store.state import HELD, RunState
@@ -26,15 +29,16 @@ async def end(
     tx: Transaction, run: RunState, status: RunStatus, error: RunError | None = None, output: str | None = None
 ) -> None:
     """Bring an unfinished run to a final state, and its unfinished descendants with it."""
-    await _end_one(tx, run, status, error, output)
+    await _end_one(tx, run, status, error, await waits.open_of(tx, run), output)
     # Look again after each round: a descendant may have committed children while we waited for its lock.
     while run.children and (descendants := await tx.lock_matching(_UNFINISHED_BELOW, path=run.path)):
+        open_waits = await waits.open_below(tx, run)
         for descendant in descendants:
             if status is RunStatus.TIMED_OUT:
-                await _end_one(tx, descendant, status, _timeout_error(descendant))
+                await _end_one(tx, descendant, status, _timeout_error(descendant), open_waits[descendant.id])
             else:
                 reason = RunError(code="cancelled", message=f"Stopped because {run.id} ended as {status}.")
-                await _end_one(tx, descendant, RunStatus.CANCELLED, reason)
+                await _end_one(tx, descendant, RunStatus.CANCELLED, reason, open_waits[descendant.id])
 
 
 async def time_out(tx: Transaction, run: RunState) -> None:
@@ -48,7 +52,12 @@ def _timeout_error(run: RunState) -> RunError:
 
 
 async def _end_one(
-    tx: Transaction, run: RunState, status: RunStatus, error: RunError | None, output: str | None = None
+    tx: Transaction,
+    run: RunState,
+    status: RunStatus,
+    error: RunError | None,
+    open_waits: Sequence[Record],
+    output: str | None = None,
 ) -> None:
     if run.status == RunStatus.RUNNING and status in (RunStatus.CANCELLED, RunStatus.TIMED_OUT):
         tx.effects.fenced[run.id] = run.epoch
@@ -56,7 +65,8 @@ async def _end_one(
     leave(tx, run, status)
     run.finished_at = tx.now
     tx.update(_RESULT, {"key_id": run.id, "output": output, "error": error and dump(error)})
-    await waits.want_only(tx, run, [])
+    for wait in open_waits:
+        waits.close(tx, run, wait, waits.Outcome.DROPPED)
     tx.announce(run, f"run.{status}", error=error)
     tx.effects.settled.append(run.id)
     if run.group_id:

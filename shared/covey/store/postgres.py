@@ -4,10 +4,12 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
+from urllib.parse import parse_qsl, urlencode
 
 import asyncpg
 
-from covey.redaction import describe
+from covey.errors import ConfigError
+from covey.redaction import describe, diagnostic
 from covey.store.database import Connection, Contended, Duplicate, Record, Unavailable
 from covey.store.sql import Params, Query
 
@@ -15,7 +17,7 @@ _SESSION = {
     "application_name": "covey",
     # A frozen process must lose its row locks before its lease ends, or nobody could take its runs over.
     "idle_in_transaction_session_timeout": "5s",
-    # Statements are prepared once. A plan made while a table was small must not scan it once it is large.
+    # Writes are planned once. A scan that was cheap while a table was small would stay until its next ANALYZE.
     "enable_seqscan": "off",
     "jit": "off",
 }
@@ -49,28 +51,31 @@ class _Connection:
         await self._connection.executemany(sql, [arrange(row) for row in rows])
 
 
-class Postgres:
-    def __init__(self, url: str, size: int = 6) -> None:
-        self._url = url
-        self._pool: Any = None
-        self._size = size
+def for_asyncpg(url: str) -> str:
+    """Without the libpq options that asyncpg would take for server settings. Covey has its own timeouts."""
+    base, _, query = url.partition("?")
+    options = parse_qsl(query)
+    if ("channel_binding", "require") in options:
+        raise ConfigError("COVEY_DATABASE_URL: channel_binding=require is not supported. Use sslmode=verify-full.")
+    kept = [pair for pair in options if not pair[0].startswith(("connect_timeout", "channel_binding", "keepalives"))]
+    return f"{base}?{urlencode(kept)}" if kept else base
 
-    async def _acquire(self) -> Any:
-        if self._pool is None:
-            self._pool = await asyncpg.create_pool(
-                self._url,
-                min_size=0,
-                max_size=self._size,
-                reset=_keep_session,
-                server_settings=_SESSION,
-                timeout=5,
-                command_timeout=60,
-                statement_cache_size=500,
-            )
-        return await self._pool.acquire()
+
+class _Pool:
+    def __init__(self, url: str, size: int, session: dict[str, str]) -> None:
+        self._pool = asyncpg.create_pool(
+            for_asyncpg(url),
+            min_size=0,
+            max_size=size,
+            reset=_keep_session,
+            server_settings=_SESSION | session,
+            timeout=5,
+            command_timeout=60,
+            statement_cache_size=500,
+        )
 
     @asynccontextmanager
-    async def _borrow(self) -> AsyncIterator[Any]:
+    async def borrow(self) -> AsyncIterator[Any]:
         try:
             connection = await self._acquire()
             try:
@@ -80,15 +85,33 @@ class Postgres:
         except _FAILURES as error:
             raise _translate(error) from None
 
+    async def _acquire(self) -> Any:
+        try:
+            return await (await self._pool).acquire()
+        except (ValueError, asyncpg.UndefinedObjectError, asyncpg.InvalidParameterValueError) as error:
+            # A `ValueError` may quote a part of a password that was not percent-encoded.
+            cause = error if isinstance(error, asyncpg.PostgresError | asyncpg.InterfaceError) else "it is malformed"
+            raise ConfigError(f"COVEY_DATABASE_URL cannot be used: {diagnostic(str(cause))}") from None
+
+    async def close(self) -> None:
+        (await self._pool).terminate()
+
+
+class Postgres:
+    def __init__(self, url: str) -> None:
+        self._writer = _Pool(url, 1, {})
+        # Reads take ranges and lists, for which a plan made without the values can be very bad.
+        self._readers = _Pool(url, 5, {"plan_cache_mode": "force_custom_plan"})
+
     async def fetch(self, query: Query, params: Params) -> Sequence[Record]:
-        async with self._borrow() as connection:
+        async with self._readers.borrow() as connection:
             return await _Connection(connection).fetch(query, params)
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Connection]:
         committing = None
         try:
-            async with self._borrow() as connection:
+            async with self._writer.borrow() as connection:
                 try:
                     await connection.execute("BEGIN")
                     number = await connection.fetchval("SELECT pg_current_xact_id()")
@@ -106,7 +129,7 @@ class Postgres:
         """The connection broke during COMMIT. To guess would either repeat a step or lose one, so ask."""
         while True:
             try:
-                async with self._borrow() as connection:
+                async with self._readers.borrow() as connection:
                     status = await connection.fetchval("SELECT pg_xact_status($1)", number)
                 if status != "in progress":
                     return bool(status == "committed")
@@ -117,8 +140,8 @@ class Postgres:
             await asyncio.sleep(0.2)
 
     async def close(self) -> None:
-        if self._pool is not None:
-            self._pool.terminate()
+        await self._writer.close()
+        await self._readers.close()
 
 
 async def _keep_session(_connection: Any) -> None:

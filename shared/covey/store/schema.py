@@ -61,7 +61,11 @@ async def with_connection(location: str | Path, use: Any) -> Any:
     else:
         import asyncpg
 
-        engine = create_async_engine("postgresql+asyncpg://", async_creator=lambda: asyncpg.connect(location))
+        from covey.store.postgres import for_asyncpg
+
+        engine = create_async_engine(
+            "postgresql+asyncpg://", async_creator=lambda: asyncpg.connect(for_asyncpg(location))
+        )
         lock = f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"
     try:
         async with engine.begin() as connection:

@@ -28,6 +28,9 @@ class Query:
             self._compiled[dialect] = self._compile(dialect)
         return self._compiled[dialect]
 
+    def mentions(self, table: Table) -> bool:
+        return table.name in self.compiled("sqlite")[0]
+
     def _compile(self, dialect: str) -> tuple[str, Callable[[Params], Sequence[Any]]]:
         statement = self._statement
         if callable(statement):

@@ -92,6 +92,8 @@ class Transaction:
 
     async def fetch(self, query: Query, **params: Any) -> Sequence[Record]:
         """Sees everything that this transaction has done so far."""
+        if query.mentions(runs):  # Finding the changed runs takes a look at every locked one.
+            self._queue_changed_runs()
         await self._flush()
         return await self._connection.fetch(query, params)
 
@@ -122,9 +124,10 @@ class Transaction:
         while self._deferred:
             handler = next(iter(self._deferred))
             await handler(self, self._deferred.pop(handler))
+        self._queue_changed_runs()
         await self._flush()
 
-    async def _flush(self) -> None:
+    def _queue_changed_runs(self) -> None:
         for run, other_columns in self._created:
             self.insert(_INSERT_RUN, {**{name: getattr(run, name) for name in COLUMNS}, **other_columns})
             run.stored = _mutable(run)
@@ -133,6 +136,8 @@ class Transaction:
             if (values := _mutable(run)) != run.stored:
                 run.stored = values
                 self.update(_UPDATE_RUN, dict(zip(MUTABLE, values, strict=True), key_id=run.id))
+
+    async def _flush(self) -> None:
         for pending in (self._inserts, self._updates):
             for query, rows in pending.items():
                 await self._connection.execute_many(query, rows)

@@ -1,12 +1,13 @@
 """Runs as callers see them, with the totals of their trees."""
 
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
 from pydantic_core import from_json
-from sqlalchemy import Integer, bindparam, func, or_, select
+from sqlalchemy import Integer, bindparam, func, or_, select, true
 
 from covey.errors import not_found
 from covey.money import from_nanos
@@ -14,8 +15,9 @@ from covey.store import waits
 from covey.store.database import Record
 from covey.store.ledger import TOKENS
 from covey.store.sql import Query, among, below, word
-from covey.store.state import HELD, public_status
+from covey.store.state import HELD, public_status, root_of
 from covey.store.store import Store
+from covey.store.submissions import NewRun
 from covey.store.tables import runs
 from covey.store.tables import waits as wait_rows
 from covey.types import Page, Run, RunStatus, Wait
@@ -66,6 +68,14 @@ async def _runs_by_id(store: Store, ids: list[str]) -> Sequence[Run | None]:
     return [found.get(run_id) for run_id in ids]
 
 
+def as_submitted(run_id: str, new: NewRun) -> Run:
+    """A run that has just been stored, without reading it back."""
+    blank = dict.fromkeys(Run.model_fields) | {"waits": [], "usage": {}, "subagents": 0}
+    costs = {"cost_usd": 0, "own_cost_usd": 0, "cost_complete": True}
+    own = {"id": run_id, "root_id": run_id, "status": RunStatus.QUEUED, "created_at": time.time()}
+    return Run.model_validate(blank | vars(new) | costs | own)
+
+
 async def journal_position(store: Store, run_id: str) -> tuple[int, bool]:
     """The run's last entry, and whether the run had ended with it."""
     [(seq, finished_at)] = await store.fetch(_POSITION, id=run_id)
@@ -87,12 +97,14 @@ def _listing(given: frozenset[str], status: RunStatus | None) -> Query:
     ascending = "parent_id" in given
     conditions = {
         **{name: runs.c[name] == bindparam(name) for name in ("agent", "user_id", "queue", "parent_id", "group_id")},
+        # The caller has found the parent within its tenant. Saying so again would lead SQLite to the wrong index.
+        "tenant": true() if ascending else runs.c.tenant == bindparam("tenant"),
         "since": runs.c.created_at >= bindparam("since"),
         "until": runs.c.created_at < bindparam("until"),
         "roots_only": runs.c.parent_id.is_(None),
         "cursor": runs.c.id > bindparam("cursor") if ascending else runs.c.id < bindparam("cursor"),
     }
-    statement = select(runs).where(runs.c.tenant == bindparam("tenant"), *(conditions[n] for n in given - {"status"}))
+    statement = select(runs).where(*(conditions[name] for name in given - {"status"} | {"tenant"}))
     if status:
         stored = [status, HELD] if status is RunStatus.QUEUED else [status]
         statement = statement.where(or_(*(runs.c.status == word(name) for name in stored)))
@@ -122,6 +134,7 @@ def _view(row: Record, tree: Record | None, open_waits: list[Wait]) -> Run:
             **dict(row),
             "status": public_status(row["status"]),
             "user": row["user_id"],
+            "root_id": root_of(row["path"]),
             "parent_call_id": row["group_id"],
             "input": from_json(row["input"]),
             "metadata": from_json(row["meta"]),

@@ -1,5 +1,6 @@
 """Waits: the one way in which a run stands still without holding anything."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -11,7 +12,7 @@ from sqlalchemy import bindparam, select
 from covey.ids import new_id
 from covey.store.database import Record
 from covey.store.moves import enqueue
-from covey.store.sql import Query, insert_into, update_by_key
+from covey.store.sql import Query, below, insert_into, update_by_key
 from covey.store.state import HELD, RunState
 from covey.store.tables import waits
 from covey.store.transaction import Transaction
@@ -42,6 +43,7 @@ ON_PERSON = waits.c.detail.is_not(None)
 
 _INSERT = insert_into(waits)
 _CLOSE = update_by_key(waits, ["outcome"])
+_OPEN_BELOW = Query(select(waits).where(below(waits.c.path, bindparam("path", type_=waits.c.path.type)), OPEN))
 _OPEN_OF_RUN = Query(select(waits).where(waits.c.path == bindparam("path"), OPEN).order_by(waits.c.id))
 
 
@@ -53,6 +55,14 @@ def view(wait: Record) -> Wait:
 
 async def open_of(tx: Transaction, run: RunState) -> Sequence[Record]:
     return await tx.fetch(_OPEN_OF_RUN, path=run.path) if run.open_waits else []
+
+
+async def open_below(tx: Transaction, run: RunState) -> defaultdict[str, list[Record]]:
+    """The open waits of each of a run's descendants."""
+    found: defaultdict[str, list[Record]] = defaultdict(list)
+    for wait in await tx.fetch(_OPEN_BELOW, path=run.path):
+        found[wait["run_id"]].append(wait)
+    return found
 
 
 async def open_wait(tx: Transaction, run: RunState, want: Want) -> None:

@@ -42,7 +42,8 @@ def classify(error: Exception, timeout: float) -> Failure:
             if status == 429:
                 return Failure("rate_limited", message, True, mid_stream, error.retry_after)
             if status >= 500 or status in (408, 409):
-                return Failure("model_unavailable", message, True, mid_stream, error.retry_after)
+                gave_up_waiting = status in (504, 524)  # A gateway did. The model behind it may have gone on.
+                return Failure("model_unavailable", message, True, mid_stream or gave_up_waiting, error.retry_after)
             code = {401: "model_auth", 402: "quota_exceeded", 403: "model_auth"}.get(status, "model_rejected")
             return Failure(code, message, transient=False, maybe_billed=mid_stream)
         case errors.ModelRequestRejectedError() | errors.UserError():

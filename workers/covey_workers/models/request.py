@@ -24,7 +24,7 @@ GARBLED = Failure("garbled_stream", "A streamed tool call lost its arguments.", 
 async def request_reply(stretch: Stretch, endpoint: Endpoint, parameters: ModelRequestParameters) -> ModelResponse:
     # Without tools there is seldom a second turn, so writing the conversation to the cache would not pay.
     cache = True if parameters.function_tools else {"messages": False}
-    settings = {"cache": cache, "timeout": endpoint.config.timeout, **endpoint.settings}
+    settings = {"cache": cache, **endpoint.settings}
     settings["max_tokens"] = min(stretch.agent.max_output_tokens, settings.get("max_tokens", 2**31))
     options: dict[str, Any] = {"model_settings": cast(ModelSettings, settings), "model_request_parameters": parameters}
     messages = stretch.history.messages

@@ -12,9 +12,11 @@ from typing import Any
 
 import anyio
 import pydantic_ai
+from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from covey.errors import ConfigError
+from covey.fields import Duration
 from covey.redaction import describe
 from covey.text import scrub
 from covey.tools import Context, options_of
@@ -32,18 +34,19 @@ class PythonTool:
             self._function: Callable[..., Any] = resolve_name(path)
             self._takes_context, visible = _as_the_model_sees(self._function)
             described = pydantic_ai.Tool[None](visible, takes_ctx=False)
+            options = options_of(self._function)
+            self._timeout: float | None = TypeAdapter(Duration | None).validate_python(options.timeout)
         except (Exception, SystemExit) as error:
             raise ConfigError(f"The tool {path!r} cannot be loaded: {describe(error)}") from None
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", described.name):
             raise ConfigError(f"The tool {path!r} needs a name of at most 64 ASCII letters, digits and underscores.")
         self._validator = described.function_schema.validator
-        self._options = options_of(self._function)
         self.definition = described.tool_def
         self.full_name = described.name
-        self.idempotent = self._options.idempotent
+        self.idempotent = options.idempotent
 
     def timeout(self, default: float) -> float:
-        return self._options.timeout or default
+        return self._timeout or default
 
     def prepare(self, stretch: Stretch, call: Call, arguments: dict[str, Any]) -> Action:
         run = stretch.run
