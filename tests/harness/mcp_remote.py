@@ -121,9 +121,9 @@ class Remote(LoopbackServer):
         self.counts["register"] += 1
         client_id = secrets.token_hex(4)
         self.clients[client_id] = self._secret()
-        return web.json_response(
-            {**await request.json(), "client_id": client_id, "client_secret": self.clients[client_id]}, status=201
-        )
+        issued = {"client_id": client_id, "client_secret": self.clients[client_id]}
+        method = {"token_endpoint_auth_method": "client_secret_post"}
+        return web.json_response({**await request.json(), **issued, **method}, status=201)
 
     async def _authorize(self, request):
         query, code = dict(request.query), self._secret()
