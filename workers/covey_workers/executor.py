@@ -74,14 +74,13 @@ class Executor:
                 self.held[claim.run_id, claim.epoch] = timer
                 stretch = await outlasting(lambda: self._restore(claim, recorder))
                 return await advance(stretch, self.models, self.toolboxes, self._draining)
-        except TimeoutError:
-            # The loop's timers are only as exact as a millisecond.
-            return TimedOut() if claim.deadline and claim.deadline < time.time() + 0.01 else HandedBack()
         except Fenced:
             return HandedBack()
         except ConfigError as error:
             return Failed("config_error", diagnostic(str(error)))
         except Exception as error:
+            if timer.expired():  # The loop's timers are only as exact as a millisecond.
+                return TimedOut() if claim.deadline and claim.deadline < time.time() + 0.01 else HandedBack()
             log.exception("Run %s failed inside Covey", claim.run_id)
             return Failed("internal_error", describe(error))
         finally:

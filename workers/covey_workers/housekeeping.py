@@ -53,7 +53,7 @@ class Housekeeping:
         backend, more = self._backend, False
         now = time.time()
         for (queue, priority), head in (await asyncio.to_thread(backend.broker.heads, self._worker.queues)).items():
-            before = (head or now) - _IN_TRANSIT
+            before = min(head or now, now) - _IN_TRANSIT  # The head may come from a machine whose clock is ahead.
             if not backend.settings.cluster:
                 before = max(before, self._worker.started_at)  # The memory transport began empty.
             more |= await sweeps.republish(backend.store, queue, priority, before, backend.broker.only_roots)

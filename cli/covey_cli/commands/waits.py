@@ -41,8 +41,10 @@ def skip(
     json: Json = False,
 ) -> None:
     """Let a run go on without the server that it waits for."""
-    from covey_cli.connection import connect
+    from covey_cli.connection import connect, has_lasting_server
 
     with connect() as client:
         wait = client.skip(wait_id, reason)
+    if not has_lasting_server():
+        note(f"No server is running. To continue the run: covey runs show {wait.run_id} --follow")
     return print_json(wait) if json else print(f"{wait.run_id} goes on without {wait.server}.")

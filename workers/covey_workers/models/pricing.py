@@ -1,10 +1,9 @@
 """What a reply cost."""
 
 from decimal import Decimal
-from functools import cache
 
-from genai_prices.types import ModelPrice
 from pydantic_ai.messages import ModelResponse
+from pydantic_ai.usage import RequestUsage
 
 from covey.config import Price
 from covey.money import to_nanos
@@ -23,14 +22,18 @@ def cost_of(reply: ModelResponse, declared: Price | None) -> Decimal | None:
     # No real call has no input, so a server that reports zeros has not measured.
     if usage.unmeasured_requests or not usage.input_tokens:
         return usage.cost
+    if declared:
+        return _at(declared, usage)
     try:
-        if declared:
-            return _table(declared).calc_price(usage)["total_price"]
         return usage.cost if usage.cost is not None else reply.cost().total_price
     except (LookupError, ValueError):
         return None
 
 
-@cache
-def _table(price: Price) -> ModelPrice:
-    return ModelPrice(**{f"{name}_mtok": rate for name, rate in price if rate is not None})
+def _at(price: Price, usage: RequestUsage) -> Decimal | None:
+    cached = [(usage.cache_read_tokens, price.cache_read), (usage.cache_write_tokens, price.cache_write)]
+    uncached = usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens
+    terms = [(uncached, price.input), *cached, (usage.output_tokens, price.output)]
+    if any(tokens < 0 for tokens, _ in terms):
+        return None  # The counts contradict each other.
+    return sum((tokens * (price.input if rate is None else rate) for tokens, rate in terms), Decimal()) / 1_000_000

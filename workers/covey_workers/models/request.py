@@ -1,7 +1,6 @@
 """One request to a model, streamed only if the run's caller asked for that."""
 
 import asyncio
-import dataclasses
 import re
 from typing import Any, cast
 
@@ -80,7 +79,7 @@ def storable(reply: ModelResponse) -> dict[str, Any]:
         if call.tool_call_id in seen:
             call.tool_call_id += f"_{index}"
         seen.add(call.tool_call_id)
-    reply = dataclasses.replace(reply, provider_url=_without_login(reply.provider_url))
+    reply.provider_url = _without_login(reply.provider_url)
     try:
         stored: dict[str, Any] = scrub(REPLY.dump_python(reply, mode="json", exclude_none=True))
     except (PydanticSerializationError, UnicodeError):  # A lone surrogate in a key.
