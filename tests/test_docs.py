@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from covey.config import AgentConfig, ModelConfig, load_config
+from covey.config.budgets import BudgetConfig
 from covey.config.servers import OAuthConfig, ServerConfig
 from covey.settings import Settings
 from tests.harness.services import ROOT
@@ -39,6 +40,7 @@ def test_every_setting_and_key_is_in_the_reference():
         *AgentConfig.model_fields,
         *ModelConfig.model_fields,
         *ServerConfig.model_fields,
+        *BudgetConfig.model_fields,
         *OAuthConfig.model_fields,
     ]
     reference = (ROOT / "docs/configuration.md").read_text()

@@ -3,10 +3,13 @@
 import hashlib
 import json
 import time
+from contextlib import suppress
 from typing import Any
 
 from covey.config import DEFAULT_QUEUE, AgentConfig, Config
-from covey.errors import invalid
+from covey.definition import Definition
+from covey.errors import ConfigError, invalid
+from covey.prices import dearest, unpriced_message
 from covey.schemas import check_schema
 from covey.store.submissions import Idempotency, NewRun
 from covey.text import dump
@@ -22,7 +25,7 @@ def admit(config: Config, caller: Caller, request: RunRequest) -> NewRun:
     if agent is None or not agent.granted_to(caller.tenant):
         offered = ", ".join(name for name, agent in config.agents.items() if agent.granted_to(caller.tenant))
         raise invalid(f"agent: there is no agent {request.agent!r}. Choose from: {offered}.", "unknown_agent")
-    for field in ("timeout", "max_turns"):
+    for field in ("timeout", "max_turns", "budget_usd"):
         asked, limit = getattr(request, field), getattr(agent, field)
         if asked and limit and asked > limit:
             raise invalid(f"{field}: the agent's limit is {limit:g}, and a request may only lower it.")
@@ -33,10 +36,15 @@ def admit(config: Config, caller: Caller, request: RunRequest) -> NewRun:
         raise invalid("start_at: must be within ten years.")
     if agent.queue and request.queue not in (None, agent.queue):
         raise invalid(f"queue: the agent runs only on the queue {agent.queue!r}.")
+    definition = agent.definition.changed(**_changes(config, agent, request))
+    budget_usd = request.budget_usd or agent.budget_usd
+    periodic = any(budget.binds(caller.tenant, request.user) for budget in config.budgets.values())
+    _require_prices(config, definition, budgeted=bool(budget_usd or periodic), seen=set())
     return NewRun(
         tenant=caller.tenant,
         agent=request.agent,
-        definition=agent.definition.changed(**_changes(config, agent, request)),
+        definition=definition,
+        budget_usd=budget_usd,
         input=request.input,
         queue=request.queue or agent.queue or DEFAULT_QUEUE,
         user=request.user,
@@ -60,6 +68,20 @@ def _changes(config: Config, agent: AgentConfig, request: RunRequest) -> dict[st
             raise invalid(f"output_schema: {error}") from None
     asked = {field: getattr(request, field) for field in ("model", "max_turns", "output_schema")}
     return {field: value for field, value in asked.items() if value is not None}
+
+
+def _require_prices(config: Config, agent: Definition, *, budgeted: bool, seen: set[tuple[str, bool]]) -> None:
+    """Of every model that the tree could call under a budget."""
+    for choice in filter(None, [agent.model, *agent.models] if budgeted else []):
+        for name in config.fallback_chain(choice):
+            with suppress(ConfigError):  # Only workers have the variable that names it, and they check too.
+                if (model := config.model_named(name)) and dearest(name, model, 1, 1) is None:
+                    raise invalid(unpriced_message(name), "unpriced_model")
+    for name in agent.subagents:
+        child = config.agents[name]
+        if (key := (name, budgeted or child.budget_usd is not None)) not in seen:
+            seen.add(key)
+            _require_prices(config, child.definition, budgeted=key[1], seen=seen)
 
 
 def idempotency_of(key: str | None, request: RunRequest) -> Idempotency | None:

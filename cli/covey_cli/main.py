@@ -8,7 +8,7 @@ from contextlib import suppress
 import typer
 
 from covey.errors import ApiError, ConfigError, CoveyError
-from covey_cli.commands import costs, mcp, project, runs, servers, waits
+from covey_cli.commands import budgets, costs, mcp, project, runs, servers, waits
 from covey_cli.output import FAILED, MISUSED, plain
 
 app = typer.Typer(
@@ -32,7 +32,7 @@ for command in (
     servers.flower,
 ):
     app.command()(command)
-for name, group in (("runs", runs), ("mcp", mcp), ("waits", waits)):
+for name, group in (("runs", runs), ("budgets", budgets), ("mcp", mcp), ("waits", waits)):
     app.add_typer(group.app, name=name)
 
 

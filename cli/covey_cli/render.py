@@ -48,23 +48,31 @@ def transcript(messages: list[Message]) -> Iterator[str]:
 
 
 def invitation(wait: Wait) -> str:
+    """What a person can do about a wait."""
+    if wait.kind is WaitKind.BUDGET:
+        cause = f"The next call may cost up to ${wait.needed_usd:f}, more than is left of the budget."
+        return f"{cause}\nTo go on, set a higher cap: covey budgets set {wait.budget_id} USD"
     user = f" for {brief(wait.user, 60)}" if wait.user else ""
     return f"To connect {wait.server}{user}, open:\n  {wait.url}\nTo go on without it: covey waits skip {wait.id}"
 
 
-def with_links(client: Client, run_id: str) -> Iterator[Event]:
-    """The run's events. A link goes to standard error whenever the tree starts to wait for a connection."""
+def with_invitations(client: Client, run_id: str) -> Iterator[Event]:
+    """The run's events. Whenever the tree starts to wait on a person, what to do goes to standard error."""
     shown: dict[str | None, str] = {}
     for event in client.events(run_id):
-        # One link connects a server for the whole tree, so another is shown only once that one's wait has closed.
-        if event.type in ("wait.opened", "subagent.waiting") and event.data["kind"] == WaitKind.CONNECTION:
-            waits = [wait for wait in client.get(run_id).waits if wait.url]
-            shown = {server: wait_id for server, wait_id in shown.items() if any(w.id == wait_id for w in waits)}
+        # One answer serves the whole tree, so the same thing is asked again only once that wait has closed.
+        if _waits_on_person(event):
+            waits = [wait for wait in client.get(run_id).waits if wait.kind.on_person]
+            shown = {subject: wait_id for subject, wait_id in shown.items() if any(w.id == wait_id for w in waits)}
             for wait in waits:
-                if wait.server not in shown:
-                    shown[wait.server] = wait.id
+                if (subject := wait.server or wait.budget_id) not in shown:
+                    shown[subject] = wait.id
                     note(invitation(wait))
         yield event
+
+
+def _waits_on_person(event: Event) -> bool:
+    return event.type in ("wait.opened", "subagent.waiting") and WaitKind(event.data["kind"]).on_person
 
 
 def show_progress(events: Iterator[Event]) -> None:
@@ -89,8 +97,8 @@ def show_progress(events: Iterator[Event]) -> None:
                     doing = "waiting to try the model again"
                 case "server.failed" | "server.skipped":
                     lines = [f"✗ {data['server']}: {brief(data.get('message') or data['reason'], 150)}"]
-                case "wait.opened" | "subagent.waiting" if data["kind"] == WaitKind.CONNECTION:
-                    doing = "waiting for a connection"
+                case _ if _waits_on_person(event):
+                    doing = f"waiting for a {data['kind']}"
                 case "tool.started":
                     doing = f"running {data['name']}"
                 case "subagents.started":

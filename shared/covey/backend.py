@@ -32,6 +32,8 @@ class Backend:
         self.broker.publish(effects.dispatches)
         if effects.appended:
             self.signals.send(Topic.PROGRESS, {"appended": effects.appended, "settled": effects.settled})
+        if effects.budget_freed:
+            self.signals.send(Topic.BUDGET, None)
         if effects.fenced:
             self.signals.send(Topic.FENCED, effects.fenced)
 

@@ -28,6 +28,7 @@ class AgentFields(BaseModel):
     max_tool_output_bytes: Annotated[int, Field(strict=True, ge=1024, le=16 * 2**20)] = 50_000
     max_depth: Annotated[int, Field(strict=True, ge=0, le=16)] = 2
     max_subagents: Count = 100
+    on_budget: Literal["wait", "fail"] = "wait"
     on_missing_connection: Literal["wait", "fail", "skip"] = "wait"
     on_server_error: Literal["fail", "skip"] = "fail"
     wait_timeout: Duration = 7 * 86_400

@@ -3,7 +3,7 @@
 from decimal import Decimal
 from typing import Annotated
 
-from pydantic import PlainSerializer
+from pydantic import Field, PlainSerializer
 
 
 def to_nanos(usd: Decimal) -> int:
@@ -20,3 +20,4 @@ def format_usd(usd: Decimal) -> str:
 
 
 Usd = Annotated[Decimal, PlainSerializer(format_usd, return_type=str, when_used="json")]
+Cap = Annotated[Usd, Field(gt=0, le=1_000_000_000, decimal_places=9)]

@@ -25,6 +25,8 @@ class Topic(StrEnum):
     """To the API: new journal entries, runs that settled, and transient events, in the order that they happened."""
     FENCED = "fenced"
     """To workers: runs to drop."""
+    BUDGET = "budget"
+    """To workers: there is new room in a budget that runs wait for."""
     PROBE = "probe"
     """To workers: someone has asked for an MCP server's health."""
     COOLING = "cooling"

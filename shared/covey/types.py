@@ -7,7 +7,7 @@ from typing import Any, Generic, Literal, TypeVar
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, HttpUrl, StrictBool
 
 from covey.fields import Count, Duration, Label, Name
-from covey.money import Usd
+from covey.money import Cap, Usd
 
 T = TypeVar("T")
 
@@ -35,11 +35,13 @@ class Priority(StrEnum):
 class WaitKind(StrEnum):
     CHILDREN = "children"
     TIMER = "timer"
+    RESERVATIONS = "reservations"
     CONNECTION = "connection"
+    BUDGET = "budget"
 
     @property
     def on_person(self) -> bool:
-        return self is WaitKind.CONNECTION
+        return self in (WaitKind.CONNECTION, WaitKind.BUDGET)
 
 
 class ServerStatus(StrEnum):
@@ -70,6 +72,7 @@ class RunRequest(Model):
     user: Label | None = None
     timeout: Duration | None = None
     max_turns: Count | None = None
+    budget_usd: Cap | None = None
     priority: Priority = Priority.NORMAL
     queue: Name | None = None
     output_schema: dict[str, Any] | None = None
@@ -100,6 +103,24 @@ class Wait(Model):
     server: str | None = None
     scopes: list[str] = Field(default_factory=list)
     url: str | None = Field(default=None, repr=False)
+    budget_id: str | None = None
+    needed_usd: Usd | None = None
+
+
+class TopUp(Model):
+    model_config = ConfigDict(extra="forbid")
+
+    budget_usd: Cap
+
+
+class Budget(Model):
+    id: str
+    name: str | None
+    user: str | None
+    budget_usd: Usd
+    used_usd: Usd = Field(description="Spent, plus the upper bound of each call whose cost is not known.")
+    starts_at: datetime | None
+    ends_at: datetime | None
 
 
 class Resolution(Model):
@@ -124,6 +145,7 @@ class Run(Model):
     waits: list[Wait]
     cost_usd: Usd
     own_cost_usd: Usd
+    budget_usd: Usd | None
     cost_complete: bool
     usage: Usage
     subagents: int

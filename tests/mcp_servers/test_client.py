@@ -255,3 +255,21 @@ def test_a_server_on_the_official_sdk_works_and_its_new_tools_appear(launch, mod
             until(lambda: deployment.client.run("go").output == "True", "the catalogue to change", 20)
         finally:
             server.kill()
+
+
+def test_a_priced_call_is_made_only_if_its_fee_fits_and_is_free_if_it_was_turned_away(launch, model, public):
+    deployment = launch({"r": f'url = "{public.url}"\nprice_per_call = 1'})
+
+    async def turn_first_away(*_):
+        return web.Response(status=429) if public.counts["tools/call"] == 1 else None
+
+    public.before_call = turn_first_away
+    model.script = steps([Call("r__write")] * 5)
+    run = deployment.client.submit("go", budget_usd="2.5")
+    until(
+        lambda: len(public.effects) == 2 and [wait.kind for wait in deployment.client.get(run.id).waits] == ["budget"]
+    )
+    assert deployment.client.get(run.id).cost_usd == 2 + bill(model)
+    deployment.client.set_run_budget(run.id, 6)
+    run = deployment.reaches(run, "succeeded")
+    assert (len(public.effects), run.cost_usd) == (5, 5 + bill(model))

@@ -19,6 +19,7 @@ from covey_workers.models.caller import ModelCaller
 from covey_workers.outcomes import Failed, Finished, HandedBack, Outcome, Parked, TimedOut
 from covey_workers.recorder import Recorder
 from covey_workers.restore import Restorer
+from covey_workers.spending import budgets_of
 from covey_workers.stretch import Stretch
 from covey_workers.tools.toolbox import Toolboxes
 
@@ -88,6 +89,7 @@ class Executor:
 
     async def _restore(self, claim: Claim, recorder: Recorder) -> Stretch:
         run = await replay.read_assignment(self._backend.store, claim.run_id)
+        recorder.budgets = lambda: budgets_of(self._backend.config, run)
         agent = await self._restorer.definition(run.definition)
         history = await self._restorer.history(run, has_steps=claim.epoch > 1)
         return Stretch(self._backend, claim, run, agent, history, recorder)

@@ -55,6 +55,8 @@ class History:
         self.server_failures: list[journal.ServerFailed] = []
         """Both since the last reply."""
         self.skipped_servers: dict[str, str] = {}
+        self.measured: dict[str, tuple[int, int]] = dict(forked_from.measured) if forked_from else {}
+        """By model: how many of the messages it was last sent, and the tokens that it counted in that request."""
         self.has_images: bool = forked_from is not None and forked_from.has_images
         # These two start over when a person retries the run.
         self.turns_used = 0
@@ -63,7 +65,10 @@ class History:
     def apply(self, step: journal.Step) -> None:
         match step:
             case journal.ModelReplied():
-                self._take_reply(REPLY.validate_python(step.reply))
+                reply = REPLY.validate_python(step.reply)
+                if reply.usage.input_tokens > 0 and not reply.usage.unmeasured_requests:
+                    self.measured[step.model] = (len(self.messages), reply.usage.input_tokens)
+                self._take_reply(reply)
             case journal.ModelFailed():
                 self.failures.append(step)
             case journal.ServerFailed():

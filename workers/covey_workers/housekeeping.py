@@ -4,11 +4,12 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 
 from covey.backend import Backend
 from covey.redaction import describe
-from covey.store import connections, health, leases, secrets, sweeps
+from covey.signals import Topic
+from covey.store import connections, health, leases, secrets, sweeps, topups
 from covey.store.leases import Registration
 from covey_workers.executor import Executor
 from covey_workers.heartbeat import Heartbeat
@@ -28,7 +29,7 @@ class Housekeeping:
         self._executor = executor
         self._heartbeat = heartbeat
 
-    async def run(self, probe_asked: asyncio.Event) -> None:
+    async def run(self, nudges: Mapping[Topic, asyncio.Event]) -> None:
         store = self._backend.store
         await asyncio.gather(
             _every(0.5, lambda: sweeps.fire_due_waits(store)),
@@ -39,7 +40,9 @@ class Housekeeping:
             _every(3600, lambda: leases.forget_old_workers(store)),
             _every(3600, lambda: secrets.purge_expired_secrets(store)),
             _every(3, lambda: connections.finish_waking(store)),
-            _every(3, self._answer_probes, sooner=probe_asked),
+            _every(3, self._answer_probes, sooner=nudges[Topic.PROBE]),
+            _every(1, self._wake_for_budgets, sooner=nudges[Topic.BUDGET]),
+            _every(30, lambda: topups.stir_budgets(store)),
         )
 
     async def _recover_orphans(self) -> bool:
@@ -58,6 +61,10 @@ class Housekeeping:
                 before = max(before, self._worker.started_at)  # The memory transport began empty.
             more |= await sweeps.republish(backend.store, queue, priority, before, backend.broker.only_roots)
         return more
+
+    async def _wake_for_budgets(self) -> None:
+        await topups.wake_contended(self._backend.store, self._backend.config.caps)
+        await asyncio.sleep(0.02)  # Every settled call nudges, and those just woken need a moment to reserve.
 
     async def _answer_probes(self) -> None:
         if servers := list(self._backend.config.mcp):

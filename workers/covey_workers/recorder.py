@@ -3,6 +3,8 @@
 import asyncio
 import itertools
 import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
@@ -12,8 +14,9 @@ from covey.money import to_nanos
 from covey.redaction import redact
 from covey.signals import Topic
 from covey.store import claims
+from covey.store.budgets import Ref
 from covey.store.claims import Claim, Progress
-from covey.store.ledger import Attempt, CallStatus, Charge
+from covey.store.ledger import Attempt, CallStatus, Charge, Hold
 from covey.text import dump, load, scrub
 
 _MAX_EVENT_BYTES = 65_536
@@ -27,6 +30,8 @@ class Recorder:
         self._numbers = itertools.count(1)
         self._seq = claim.seq
         self.progress = Progress()
+        self.budgets: Callable[[], Sequence[Ref]] = tuple
+        """The run's budgets as of now."""
 
     def note(self, step: Step) -> None:
         self.progress.notes.append(step.note())
@@ -40,18 +45,32 @@ class Recorder:
         progress = self.take()
         try:
             self._seq = await claims.commit_progress(self._backend.store, self._claim, progress)
-        except claims.Fenced:
+        except (claims.Fenced, claims.OverBudget):
             raise
         except Exception:
             self.progress.charges += progress.charges  # What was paid stays on record, even if the step cannot.
             raise
 
-    async def begin_model_call(self, model: str) -> int:
-        """Commit, with a ledger row for the call that follows. Returns the row's number."""
-        number = next(self._numbers)
-        self.progress.attempt = Attempt(number, model)
+    async def begin_model_call(self, model: str, hold: Hold) -> Attempt:
+        """Commit, with a ledger row for the call that follows. Raises `OverBudget` if the hold does not fit."""
+        self.progress.attempt = attempt = Attempt(next(self._numbers), model, hold)
         await self.commit()
-        return number
+        return attempt
+
+    def end_model_call(self, attempt: Attempt, charge: Charge) -> None:
+        self.progress.charges.append(replace(charge, hold=attempt.hold))
+
+    async def prepay(self, usd: Decimal) -> Charge:
+        """Charge a fee before what it pays for. Raises `OverBudget` if it does not fit."""
+        fee = self._fee(usd)
+        await claims.commit_progress(self._backend.store, self._claim, Progress(attempt=fee))
+        return fee
+
+    def refund(self, fee: Charge) -> None:
+        self._send(Progress(charges=[replace(fee, number=next(self._numbers), cost=-(fee.cost or 0))]))
+
+    def _fee(self, usd: Decimal) -> Charge:
+        return Charge(next(self._numbers), CallStatus.FEE, to_nanos(usd), hold=Hold(self.budgets()))
 
     def show(self, kind: str, data: dict[str, Any]) -> None:
         """An event for those who follow the run now. It is not stored."""
@@ -70,7 +89,7 @@ class Recorder:
             self._loop.call_soon_threadsafe(self.show, name, load(text))
 
     def add_cost(self, usd: Decimal) -> None:
-        self._send(Progress(charges=[Charge(next(self._numbers), CallStatus.FEE, to_nanos(usd))]))
+        self._send(Progress(charges=[self._fee(usd)]))
 
     def _send(self, progress: Progress) -> None:
         self._loop.call_soon_threadsafe(claims.send_progress, self._backend.store, self._claim, progress)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from covey.backend import Backend
 from covey.errors import CoveyError
 from covey.ids import new_id
-from covey.signals import Topic
+from covey.signals import Signals, Topic
 from covey.store import leases, sweeps
 from covey_workers import readiness
 from covey_workers.consumer import Consumer
@@ -34,8 +34,7 @@ class Worker:
             readiness.load_agents(backend.config, self._executor.models.catalog, agents)
             for server in {server for name in agents for server in backend.config.agents[name].definition.servers}:
                 self._executor.toolboxes.mcp.server(server)
-        self._probe_asked = asyncio.Event()
-        backend.signals.listen(Topic.PROBE, lambda _: self._probe_asked.set())
+        self._nudges = {topic: _event_for(backend.signals, topic) for topic in (Topic.PROBE, Topic.BUDGET)}
 
     async def run(
         self, stop: asyncio.Event, hurry: asyncio.Event, drain_timeout: float, on_ready: Callable[[], None]
@@ -49,7 +48,7 @@ class Worker:
                 pass
         heartbeat = Heartbeat(backend.store.location, me, backend.settings)
         consumer = Consumer(backend.broker.app, me.name, me.queues, me.concurrency, executor.execute)
-        housekeeping = asyncio.create_task(Housekeeping(backend, me, executor, heartbeat).run(self._probe_asked))
+        housekeeping = asyncio.create_task(Housekeeping(backend, me, executor, heartbeat).run(self._nudges))
         try:
             await _first(consumer.ready, consumer.ended, stop)
             if consumer.ready.is_set():
@@ -66,6 +65,12 @@ class Worker:
             await asyncio.gather(
                 heartbeat.stop(), consumer.stop(), executor.models.catalog.close(), executor.toolboxes.close()
             )
+
+
+def _event_for(signals: Signals, topic: Topic) -> asyncio.Event:
+    event = asyncio.Event()
+    signals.listen(topic, lambda _: event.set())
+    return event
 
 
 async def _first(*events: asyncio.Event) -> None:

@@ -39,6 +39,7 @@ def run(
     user: User = None,
     timeout: Annotated[str | None, typer.Option(help="Seconds, or text such as 10m.")] = None,
     max_turns: Annotated[int | None, typer.Option(help="The most model replies.")] = None,
+    budget: Annotated[str | None, typer.Option(metavar="USD", help="The most that the whole tree may cost.")] = None,
     priority: Annotated[str | None, typer.Option(help="high, normal or low.")] = None,
     queue: Annotated[str | None, typer.Option(help="The queue to run on.")] = None,
     start_at: Annotated[str | None, typer.Option(help="An RFC 3339 time.")] = None,
@@ -68,6 +69,7 @@ def run(
             user=user,
             timeout=timeout,
             max_turns=max_turns,
+            budget_usd=budget,
             priority=priority,
             queue=queue,
             start_at=start_at,
@@ -139,7 +141,7 @@ def show(
         if found.error:
             print(f"[{found.status}] {found.error.code}: {plain(found.error.message)}")
         for wait in found.waits:
-            if wait.url:
+            if wait.kind.on_person:
                 print(render.invitation(wait))
         return print("", *render.cost_tree(client, found), sep="\n")
 
@@ -171,7 +173,7 @@ def _attend(
     from covey_cli import render
 
     try:
-        events = render.with_links(client, run.id)
+        events = render.with_invitations(client, run.id)
         if json:
             deque(events, maxlen=0)
         else:

@@ -26,9 +26,10 @@ def list_waits(user: User = None, limit: int = 100, cursor: str | None = None, j
         return print_json(page)
     for wait in page.data:
         who = f" for {brief(wait.user, 60)}" if wait.user else ""
-        print(f"{wait.id}  {wait.run_id}  {wait.kind} to {wait.server}{who}, until {wait.expires_at:%F %H:%M} UTC")
-        # A link to a server that has ended with this command would lead nowhere.
-        print(f"  {wait.url}" if has_lasting_server() else f"  For a link: covey runs show {wait.run_id} --follow")
+        what = f"connection to {wait.server}" if wait.server else f"${wait.needed_usd:f} of {wait.budget_id}"
+        print(f"{wait.id}  {wait.run_id}  {what}{who}, until {wait.expires_at:%F %H:%M} UTC")
+        if wait.url:  # A link to a server that has ended with this command would lead nowhere.
+            print(f"  {wait.url}" if has_lasting_server() else f"  For a link: covey runs show {wait.run_id} --follow")
     if page.next_cursor:
         note(f"For more: covey waits list --cursor {page.next_cursor}")
     return None if page.data else print("Nothing is waiting.")

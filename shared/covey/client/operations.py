@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from datetime import date, datetime
+from decimal import Decimal
 from typing import Any, TypedDict, Unpack
 from urllib.parse import quote
 
@@ -13,7 +14,7 @@ import httpx2
 from covey.client.duality import iteration, operation
 from covey.client.exchange import Exchange, Outage
 from covey.errors import ApiError, Unreachable
-from covey.types import Agent, Connection, ConnectLink, Cost, Event, Message, Page, Run, Server, Wait, Worker
+from covey.types import Agent, Budget, Connection, ConnectLink, Cost, Event, Message, Page, Run, Server, Wait, Worker
 
 _LONGEST_POLL = 60
 
@@ -26,6 +27,7 @@ class RunOptions(TypedDict, total=False):
     user: str | None
     timeout: float | str | None
     max_turns: int | None
+    budget_usd: Decimal | str | float | None
     priority: str | None
     queue: str | None
     output_schema: dict[str, Any] | None
@@ -137,6 +139,20 @@ class Operations(Exchange):
         """What was spent from `since` up to, but not including, `until`."""
         query = {"from": since, "to": until, "group_by": group_by if isinstance(group_by, str) else ",".join(group_by)}
         return (await self._call(Page[Cost], "GET", "/v1/costs", **query)).data
+
+    @operation
+    async def budgets(self, *, limit: int = 100, cursor: str | None = None) -> Page[Budget]:
+        """Today's and this month's, of the tenant and its users."""
+        return await self._call(Page[Budget], "GET", "/v1/budgets", limit=limit, cursor=cursor)
+
+    @operation
+    async def set_budget(self, budget_id: str, usd: Decimal | str | float) -> Budget:
+        """Set a budget's cap. Runs that waited for it continue."""
+        return await self._call(Budget, "POST", f"/v1/budgets/{_segment(budget_id)}", {"budget_usd": usd})
+
+    @operation
+    async def set_run_budget(self, run_id: str, usd: Decimal | str | float) -> Run:
+        return await self._call(Run, "POST", _run_path(run_id, "/budget"), {"budget_usd": usd})
 
     @operation
     async def agents(self) -> list[Agent]:

@@ -6,6 +6,7 @@ from typing import Self
 
 from pydantic import ValidationError, model_validator
 
+from covey.config.budgets import BudgetConfig
 from covey.config.servers import ServerConfig, ServerName
 from covey.config.tables import (
     DEFAULT_QUEUE,
@@ -20,6 +21,7 @@ from covey.config.tables import (
 from covey.config.variables import expand
 from covey.errors import ConfigError, describe_problems
 from covey.fields import Name
+from covey.money import to_nanos
 
 __all__ = [
     "DEFAULT_QUEUE",
@@ -39,12 +41,17 @@ __all__ = [
 
 class Config(Table):
     models: dict[Name, ModelConfig] = {}
+    budgets: dict[Name, BudgetConfig] = {}
     mcp: dict[ServerName, ServerConfig] = {}
     agents: dict[Name, AgentConfig] = {"default": AgentConfig(tools=[FAN_OUT])}
 
     @property
     def queues(self) -> list[str]:
         return sorted({DEFAULT_QUEUE, *(agent.queue for agent in self.agents.values() if agent.queue)})
+
+    @property
+    def caps(self) -> dict[str, int]:
+        return {name: to_nanos(budget.usd) for name, budget in self.budgets.items()}
 
     def model_named(self, name: str) -> ModelConfig | None:
         """The model behind an alias or a `provider:model` name."""

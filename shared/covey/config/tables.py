@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validat
 from covey import text
 from covey.definition import AgentFields, Definition, define
 from covey.fields import MCP_TOOLS, Duration, Label, Name
+from covey.money import Cap
 from covey.schemas import check_schema
 
 DEFAULT_TENANT = "default"
@@ -61,6 +62,7 @@ class AgentConfig(AgentFields, Granted):
     description: str | None = None
     timeout: Duration | None = None
     queue: Name | None = None
+    budget_usd: Cap | None = None
 
     @cached_property
     def definition(self) -> Definition:

@@ -9,7 +9,8 @@ from sqlalchemy import bindparam, select
 
 from covey.errors import CoveyError
 from covey.journal import Note
-from covey.store import connections, endings, groups, ledger, waits
+from covey.store import budgets, connections, endings, groups, ledger, waits
+from covey.store.budgets import Shortfall
 from covey.store.ledger import Attempt, Charge
 from covey.store.moves import enqueue, leave
 from covey.store.sql import Query, insert_into
@@ -28,6 +29,14 @@ _SUSPECT_AFTER = 2
 
 class Fenced(CoveyError):
     """The run was cancelled, timed out or given to another worker. Its costs were recorded, and nothing else."""
+
+
+class OverBudget(CoveyError):
+    """The progress was stored, but not its attempt."""
+
+    def __init__(self, shortfall: Shortfall) -> None:
+        super().__init__(shortfall.budget_id)
+        self.shortfall = shortfall
 
 
 class Claim(NamedTuple):
@@ -55,7 +64,8 @@ class Progress:
     notes: list[Note] = field(default_factory=list)
     charges: list[Charge] = field(default_factory=list)
     outputs: dict[str, bytes] = field(default_factory=dict)
-    attempt: Attempt | None = None
+    attempt: Attempt | Charge | None = None
+    """What it is about to do, if its budgets have room: a model call, or something with a fee that is paid first."""
     cleared: bool = False
     """It has been through a whole turn, so it did not cause the crashes that it saw."""
 
@@ -102,15 +112,17 @@ async def commit_progress(
     seq = await send_progress(store, claim, progress, then, lock)
     if seq is None:
         raise Fenced(claim.run_id)
+    if isinstance(seq, Shortfall):
+        raise OverBudget(seq)
     return seq
 
 
 def send_progress(
     store: Store, claim: Claim, progress: Progress, then: Then | None = None, lock: Sequence[str | None] = ()
-) -> Awaitable[int | None]:
+) -> Awaitable[int | Shortfall | None]:
     """Takes its place in the order of writes at once, whether or not the result is awaited."""
 
-    async def apply(tx: Transaction) -> int | None:
+    async def apply(tx: Transaction) -> int | Shortfall | None:
         run = await tx.existing(claim.run_id)
         for charge in progress.charges:
             ledger.settle(tx, run, claim.epoch, charge)
@@ -120,15 +132,27 @@ def send_progress(
             tx.append(run, note)
         for call_id, content in progress.outputs.items():
             tx.insert(_KEEP_OUTPUT, {"call_id": call_id, "run_id": run.id, "content": content})
-        if progress.attempt:
-            ledger.open_call(tx, run, progress.attempt)
         if progress.cleared:
             run.crashes = 0
+        if progress.attempt and (shortfall := await _begin(tx, run, progress.attempt)):
+            return shortfall
         if then:
             await then(tx, run)
         return run.seq
 
-    return store.write(apply, [*lock, claim.run_id], patient=True)
+    refs = [ref for spending in (*progress.charges, progress.attempt) if spending for ref in spending.hold.budgets]
+    return store.write(apply, [*lock, claim.run_id], budgets=refs, patient=True)
+
+
+async def _begin(tx: Transaction, run: RunState, attempt: Attempt | Charge) -> Shortfall | None:
+    amount = attempt.hold.bound if isinstance(attempt, Attempt) else attempt.cost or 0
+    if shortfall := await budgets.shortfall(tx, attempt.hold.budgets, amount):
+        return shortfall
+    if isinstance(attempt, Attempt):
+        ledger.open_call(tx, run, attempt)
+    else:
+        ledger.settle(tx, run, run.epoch, attempt)
+    return None
 
 
 async def finish_run(
@@ -177,3 +201,6 @@ async def _is_met(tx: Transaction, claim: Claim, run: RunState, want: Want) -> b
             return group is None or group["finished"] == group["total"]
         case WaitKind.CONNECTION:
             return await connections.is_answered(tx, run, want, since_seq=claim.seq)
+        case WaitKind.BUDGET | WaitKind.RESERVATIONS:
+            budgets.ask_for_sweep(tx, want.subject)  # It goes by what it finds, so it cannot miss room that came first.
+            return False

@@ -18,6 +18,7 @@ from covey.store.tables import connections, journal
 from covey.store.tables import waits as wait_rows
 from covey.store.transaction import Transaction
 from covey.store.waits import Want
+from covey.store.wakes import wake_found
 from covey.text import dump
 from covey.types import WaitKind
 
@@ -35,7 +36,6 @@ _WOKEN = Query(
     update(connections).where(_this, connections.c.woken < bindparam("upto")).values(woken=bindparam("upto"))
 )
 _ASLEEP = Query(select(wait_rows.c.id, wait_rows.c.run_id).where(*_earlier).limit(bindparam("limit", type_=Integer)))
-_STILL_ASLEEP = Query(select(wait_rows).where(among(wait_rows.c.id, "ids"), waits.OPEN).order_by(wait_rows.c.id))
 _DETAILS = Query(select(wait_rows.c.detail).distinct().where(wait_rows.c.subject == bindparam("subject"), waits.OPEN))
 _SKIPPED_SINCE = Query(
     select(journal.c.seq).where(
@@ -140,14 +140,6 @@ async def _wake(store: Store, row: Record) -> None:
     span = {"first": f"{row['id']}:", "current": subject_of(row["id"], row["generation"])}
     limit = 10  # A small batch first, so that some run is under way at once.
     while found := await store.fetch(_ASLEEP, **span, limit=limit):
-        await _resolve(store, found)
+        await wake_found(store, found)
         limit = 200
     await store.write(lambda tx: tx.fetch(_WOKEN, connection=row["id"], upto=row["generation"]))
-
-
-async def _resolve(store: Store, found: Sequence[Record]) -> None:
-    async def apply(tx: Transaction) -> None:
-        for wait in await tx.fetch(_STILL_ASLEEP, ids=[row["id"] for row in found]):
-            waits.resolve(tx, await tx.existing(wait["run_id"]), wait)
-
-    await store.write(apply, [row["run_id"] for row in found])

@@ -4,7 +4,7 @@ from functools import cache
 
 from sqlalchemy import Integer, bindparam, select
 
-from covey.errors import ApiError, not_found
+from covey.errors import ApiError, invalid, not_found
 from covey.journal import ServerSkipped
 from covey.store import waits
 from covey.store.database import Record
@@ -12,7 +12,7 @@ from covey.store.sql import Query
 from covey.store.store import Store
 from covey.store.tables import waits as wait_rows
 from covey.store.transaction import Transaction
-from covey.types import Page, Wait
+from covey.types import Page, Wait, WaitKind
 
 _BY_ID = Query(select(wait_rows).where(wait_rows.c.id == bindparam("id"), waits.ON_PERSON))
 
@@ -49,6 +49,8 @@ async def skip_wait(store: Store, tenant: str, wait_id: str, reason: str | None)
     if found is None or found["tenant"] != tenant:
         raise not_found("wait", wait_id)
     shown = waits.view(found)
+    if shown.kind is not WaitKind.CONNECTION:
+        raise invalid(f"action: a {shown.kind} wait cannot be skipped. Raise {shown.budget_id}, or cancel the run.")
 
     async def apply(tx: Transaction) -> None:
         [wait] = await tx.fetch(_BY_ID, id=wait_id)

@@ -1,11 +1,14 @@
 """The ledger: a row is opened before each model call, and settled after it whoever owns the run by then."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
 from sqlalchemy import bindparam, update
 
+from covey.store import budgets
+from covey.store.budgets import Ref
 from covey.store.sql import Query, insert_into, update_by_key, word
 from covey.store.state import RunState
 from covey.store.tables import ledger
@@ -26,9 +29,18 @@ class CallStatus(StrEnum):
 
 
 @dataclass(frozen=True)
+class Hold:
+    """An amount reserved in some budgets."""
+
+    budgets: Sequence[Ref] = ()
+    bound: int = 0
+
+
+@dataclass(frozen=True)
 class Attempt:
     number: int
     model: str
+    hold: Hold = Hold()
 
 
 @dataclass(frozen=True)
@@ -42,6 +54,7 @@ class Charge:
     output_tokens: int = 0
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
+    hold: Hold = Hold()
 
 
 _INSERT = insert_into(ledger)
@@ -56,11 +69,14 @@ _CUT_OFF = Query(
 
 def open_call(tx: Transaction, run: RunState, attempt: Attempt) -> None:
     run.open_calls += 1
-    _insert(tx, run, run.epoch, attempt.model, Charge(attempt.number, CallStatus.OPEN, None))
+    budgets.add(tx, attempt.hold.budgets, attempt.hold.bound)
+    _insert(tx, run, run.epoch, attempt.model, Charge(attempt.number, CallStatus.OPEN, None, hold=attempt.hold))
 
 
 def settle(tx: Transaction, run: RunState, epoch: int, charge: Charge) -> None:
-    run.cost += charge.cost or 0
+    if charge.cost is not None:  # Otherwise the budgets keep the bound.
+        run.cost += charge.cost
+        budgets.add(tx, charge.hold.budgets, charge.cost - charge.hold.bound)
     if charge.status is CallStatus.FEE:
         return _insert(tx, run, epoch, None, charge)
     if run.owned_in(epoch):
@@ -86,4 +102,5 @@ def cut_off_open_calls(tx: Transaction, run: RunState) -> None:
 def _insert(tx: Transaction, run: RunState, epoch: int, model: str | None, charge: Charge) -> None:
     owner = {"run_id": run.id, "path": run.path, "tenant": run.tenant, "user_id": run.user_id, "agent": run.agent}
     day = time.strftime("%Y-%m-%d", time.gmtime(tx.now))
-    tx.insert(_INSERT, {**vars(charge), **owner, "epoch": epoch, "model": model, "at": tx.now, "day": day})
+    held = {"bound": charge.hold.bound, "budgets": " ".join(ref.id for ref in charge.hold.budgets) or None}
+    tx.insert(_INSERT, {**vars(charge), **owner, **held, "epoch": epoch, "model": model, "at": tx.now, "day": day})

@@ -27,7 +27,7 @@ class Assignment:
     stream: bool
     parent_id: str | None
     fork_turn: int | None
-    created_at: float
+    budgets: str | None
     input: str
     meta: Mapping[str, Any]
 

@@ -21,6 +21,7 @@ class RunState:
     path: str
     parent_id: str | None
     group_id: str | None
+    budgets: str | None
 
     # Operations assign to the fields from here on, and the transaction writes back what changed.
     status: str = HELD

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from covey.batching import Batcher
 from covey.errors import ApiError
+from covey.store.budgets import Ref
+from covey.store.budgets import lock as lock_budgets
 from covey.store.database import Contended, Record, Unavailable, open_database
 from covey.store.sql import Query
 from covey.store.transaction import Effects, Transaction
@@ -25,6 +27,7 @@ _PATIENCE = 3
 class _Write(NamedTuple):
     apply: Callable[[Transaction], Awaitable[Any]]
     lock: Iterable[str | None]
+    budgets: Iterable[Ref]
     give_up_at: float
 
 
@@ -38,14 +41,21 @@ class Store:
         self._loaders: dict[Loader[Any], Batcher[Any, Any]] = {}
 
     def write(
-        self, apply: Callable[[Transaction], Awaitable[T]], lock: Iterable[str | None] = (), *, patient: bool = False
+        self,
+        apply: Callable[[Transaction], Awaitable[T]],
+        lock: Iterable[str | None] = (),
+        *,
+        budgets: Iterable[Ref] = (),
+        patient: bool = False,
     ) -> asyncio.Future[T]:
-        """Apply an operation exactly once, in order of submission, with the runs in `lock` locked.
+        """Apply an operation exactly once, in order of submission, with the runs in `lock` and `budgets` locked.
 
         `apply` may be called again if its transaction fails, so it must change nothing but the transaction. It may
         refuse with an `ApiError` before its first change. A patient write outlasts any outage of the database.
         """
-        return self._writer.submit(_Write(apply, lock, float("inf") if patient else time.monotonic() + _PATIENCE))
+        return self._writer.submit(
+            _Write(apply, lock, budgets, float("inf") if patient else time.monotonic() + _PATIENCE)
+        )
 
     async def fetch(self, query: Query, **params: Any) -> Sequence[Record]:
         try:
@@ -97,6 +107,8 @@ class Store:
         async with self.database.transaction() as connection:
             tx = Transaction(connection)
             await tx.lock(run_id for write in writes for run_id in write.lock if run_id)
+            if refs := [ref for write in writes for ref in write.budgets]:
+                await lock_budgets(tx, refs)
             for write in writes:
                 try:
                     results.append(await write.apply(tx))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any
 
 from sqlalchemy import bindparam, select
@@ -9,7 +10,8 @@ from sqlalchemy import bindparam, select
 from covey.definition import Definition
 from covey.errors import ApiError
 from covey.ids import new_id
-from covey.store import waits
+from covey.money import to_nanos
+from covey.store import budgets, waits
 from covey.store.database import Duplicate
 from covey.store.moves import enqueue
 from covey.store.sql import Query
@@ -34,6 +36,7 @@ class NewRun:
     stream: bool = False
     metadata: Mapping[str, Any] = field(default_factory=dict)
     fork_turn: int | None = None
+    budget_usd: Decimal | None = None
 
 
 @dataclass(frozen=True)
@@ -106,14 +109,29 @@ def create(
     """A new run, held."""
     run_id = new_id("run")
     path, parent_id = (f"{parent.path}/{run_id}", parent.id) if parent else (run_id, None)
+    cap, inherited = None if new.budget_usd is None else to_nanos(new.budget_usd), parent.budgets if parent else None
+    if cap is not None:
+        budgets.create_for_run(tx, run_id, new.tenant, cap)
+        inherited = f"{inherited or ''} {budgets.of_run(run_id)}".strip()
     run = RunState(
-        run_id, new.tenant, new.user, new.agent, new.queue, new.priority, new.timeout, path, parent_id, group_id
+        run_id,
+        new.tenant,
+        new.user,
+        new.agent,
+        new.queue,
+        new.priority,
+        new.timeout,
+        path,
+        parent_id,
+        group_id,
+        inherited,
     )
     tx.create(
         run,
         definition=new.definition.digest,
         input=dump(new.input),
         meta=dump(new.metadata),
+        budget=cap,
         stream=new.stream,
         fork_turn=new.fork_turn,
         idempotency_key=idempotency and idempotency.key,

@@ -57,6 +57,9 @@ class RunRow(Row, table=True):
     queue: str = _column(KEY)
     priority: str = _column(KEY)
     timeout: float | None = _column(Double)
+    budget: int | None = _column(BigInteger)
+    # The ids of its own budget and its ancestors', separated by spaces.
+    budgets: str | None = _column(Text)
     idempotency_key: str | None = _column(KEY)
     request_digest: str | None = _column(Text)
     created_at: float = _column(Double)
@@ -118,7 +121,10 @@ class OutputRow(Row, table=True):
 
 class LedgerRow(Row, table=True):
     __tablename__ = "ledger"
-    __table_args__ = (Index("ledger_by_time", "tenant", "at"),)
+    __table_args__ = (
+        Index("ledger_by_time", "tenant", "at"),
+        _partial("ledger_reserved", "run_id", where="status = 'open' AND budgets IS NOT NULL"),
+    )
 
     run_id: str = _column(KEY, key=True)
     epoch: int = Field(primary_key=True)
@@ -132,10 +138,34 @@ class LedgerRow(Row, table=True):
     day: str = _column(KEY)
     status: str = _column(KEY)
     cost: int | None = _column(BigInteger)
+    # What was reserved for the call, and in which budgets.
+    bound: int = _column(BigInteger)
+    budgets: str | None = _column(Text)
     input_tokens: int = _column(BigInteger)
     output_tokens: int = _column(BigInteger)
     cache_read_tokens: int = _column(BigInteger)
     cache_write_tokens: int = _column(BigInteger)
+
+
+class BudgetRow(Row, table=True):
+    __tablename__ = "budgets"
+    __table_args__ = (
+        _partial("budgets_contended", "id", where="contended IS TRUE"),
+        _partial("budgets_of_periods", "tenant", "ends_at", where="ends_at IS NOT NULL"),
+    )
+
+    id: str = _column(KEY, key=True)
+    tenant: str = _column(KEY)
+    # None while a period's cap is the one in `covey.toml`.
+    cap: int | None = _column(BigInteger)
+    used: int = _column(BigInteger)
+    # Runs may be waiting that it has room for.
+    contended: bool
+    # These four are None for a run tree's budget.
+    name: str | None = _column(KEY)
+    user_id: str | None = _column(KEY)
+    starts_at: float | None = _column(Double)
+    ends_at: float | None = _column(Double)
 
 
 class GroupRow(Row, table=True):
@@ -158,6 +188,7 @@ class WaitRow(Row, table=True):
         _partial("waits_by_path", "path", where="outcome IS NULL"),
         _partial("waits_by_subject", "subject", where="outcome IS NULL"),
         _partial("waits_on_people", "tenant", "id", where="outcome IS NULL AND detail IS NOT NULL"),
+        _partial("waits_on_budgets", "subject", "id", where="outcome IS NULL AND amount IS NOT NULL"),
         _partial("waits_due", "due_at", where="outcome IS NULL"),
     )
 
@@ -171,6 +202,8 @@ class WaitRow(Row, table=True):
     # What a person needs to know to resolve it. Only waits on a person have this.
     detail: str | None = _column(Text)
     due_at: float | None = _column(Double)
+    # The room that it needs in a budget.
+    amount: int | None = _column(BigInteger)
     outcome: str | None = _column(KEY)
     created_at: float = _column(Double)
 
@@ -250,3 +283,4 @@ workers = _table(WorkerRow)
 secrets = _table(SecretRow)
 connections = _table(ConnectionRow)
 health = _table(HealthRow)
+budgets = _table(BudgetRow)

@@ -36,6 +36,7 @@ class Effects:
     settled: list[str] = field(default_factory=list)
     fenced: dict[str, int] = field(default_factory=dict)
     """Runs taken from their worker, with the epoch that ended."""
+    budget_freed: bool = False
 
 
 def locking(*conditions: ColumnElement[bool], limit: Any = None) -> Query:
@@ -61,6 +62,8 @@ class Transaction:
         self._inserts: dict[Query, list[Params]] = {}
         self._updates: dict[Query, list[Params]] = {}
         self._deferred: dict[Callable[[Transaction, list[Any]], Awaitable[None]], list[Any]] = {}
+        self.budgets: dict[str, Any] = {}
+        """The locked ones, which `budgets.py` looks after."""
         self.effects = Effects()
         self.now = time.time()
 

@@ -143,6 +143,7 @@ def _view(row: Record, tree: Record | None, open_waits: list[Wait]) -> Run:
             "waits": open_waits,
             "cost_usd": from_nanos(total["cost"]),
             "own_cost_usd": from_nanos(row["cost"]),
+            "budget_usd": row["budget"] and from_nanos(row["budget"]),
             "cost_complete": not total["unknown_costs"],
             "usage": total,
             "subagents": tree["subagents"] if tree else 0,

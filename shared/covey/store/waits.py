@@ -28,6 +28,7 @@ class Want:
     due_at: float | None = None
     """When a timer fires, or a wait on a person expires."""
     detail: str | None = None
+    amount: int | None = None
 
 
 class Outcome(StrEnum):
@@ -82,7 +83,10 @@ async def want_only(tx: Transaction, run: RunState, wants: Sequence[Want]) -> No
     """Make these the run's open waits. One that is open already keeps its id and its expiry."""
     missing = {(want.kind, want.subject): want for want in wants}
     for wait in await open_of(tx, run):
-        if missing.pop((wait["kind"], wait["subject"]), None) is None:
+        want = missing.get((wait["kind"], wait["subject"]))
+        if want and want.amount == wait["amount"]:
+            del missing[want.kind, want.subject]
+        else:
             close(tx, run, wait, Outcome.DROPPED)
     for want in missing.values():
         await open_wait(tx, run, want)

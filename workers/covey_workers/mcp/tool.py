@@ -5,6 +5,7 @@ from typing import Any
 from mcp import types as mcp_types
 from pydantic_ai.tools import ToolDefinition
 
+from covey.store.claims import OverBudget
 from covey.text import scrub
 from covey_workers.history import Call
 from covey_workers.mcp.names import exposed_name
@@ -13,6 +14,7 @@ from covey_workers.mcp.results import is_repeatable
 from covey_workers.mcp.server import McpServer, OutcomeUnknown
 from covey_workers.mcp.troubles import NeedsConsent, ServerDown
 from covey_workers.outcomes import Failed, Parked
+from covey_workers.spending import react_to
 from covey_workers.stretch import Stretch
 from covey_workers.tools.protocol import UNKNOWN_OUTCOME, Action, Result, timed_out
 
@@ -37,20 +39,24 @@ class McpTool:
         server, seconds = self._server, stretch.agent.tool_timeout
 
         async def action() -> Result | Parked | Failed:
+            fee = None
             try:
                 async with server.limit.slot(stretch.run.id):
-                    result = await server.call(owner_of(stretch), self._tool, arguments, seconds)
+                    if server.config.price_per_call:
+                        fee = await stretch.recorder.prepay(server.config.price_per_call)
+                    return await server.call(owner_of(stretch), self._tool, arguments, seconds)
+            except OverBudget as over:
+                return react_to(over.shortfall, stretch.agent)
             except (NeedsConsent, ServerDown) as trouble:
+                if fee:
+                    stretch.recorder.refund(fee)
                 reaction = react(stretch, server, trouble, listing=False)
                 if not isinstance(reaction, str):
                     return reaction
                 return Result(f"The server {server.name} is not available, so the call has no result. {reaction}", True)
             except TimeoutError:
-                result = timed_out(seconds, self.idempotent)
+                return timed_out(seconds, self.idempotent)
             except OutcomeUnknown as error:
-                result = Result(f"The call got no answer ({error}). {UNKNOWN_OUTCOME}", is_error=True)
-            if server.config.price_per_call:
-                stretch.recorder.add_cost(server.config.price_per_call)
-            return result
+                return Result(f"The call got no answer ({error}). {UNKNOWN_OUTCOME}", is_error=True)
 
         return action

@@ -6,15 +6,19 @@ import time
 from covey.backend import Backend
 from covey.journal import ModelFailed, ModelReplied
 from covey.money import format_usd, from_nanos
-from covey.store.ledger import CallStatus, Charge
+from covey.prices import unpriced_message
+from covey.store.claims import OverBudget
+from covey.store.ledger import Attempt, CallStatus, Charge, Hold
 from covey.store.waits import Want
 from covey.types import WaitKind
 from covey_workers.models import retries
+from covey_workers.models.bounds import cost_bound
 from covey_workers.models.catalog import Catalog, Endpoint
 from covey_workers.models.failures import Failure, classify
 from covey_workers.models.pricing import charge_for
-from covey_workers.models.request import flaw_of, request_reply, storable
+from covey_workers.models.request import flaw_of, output_cap, request_reply, storable
 from covey_workers.outcomes import Failed, Parked
+from covey_workers.spending import react_to
 from covey_workers.stretch import Stretch
 from covey_workers.tools.toolbox import Toolbox
 
@@ -39,13 +43,22 @@ class ModelCaller:
         if delay > 0:
             await stretch.recorder.commit()
             await asyncio.sleep(delay)
-        else:
-            await self._call(stretch, self.catalog.get(choice.name), toolbox)
+            return None
+        endpoint, hold = self.catalog.get(choice.name), Hold()
+        if budgets := stretch.recorder.budgets():
+            bound = cost_bound(stretch.history, endpoint, toolbox.parameters, output_cap(stretch.agent, endpoint))
+            if bound is None:
+                return Failed("unpriced_model", unpriced_message(endpoint.name))
+            hold = Hold(budgets, bound)
+        try:
+            attempt = await stretch.recorder.begin_model_call(endpoint.model_id, hold)
+        except OverBudget as over:
+            return react_to(over.shortfall, stretch.agent)
+        await self._call(stretch, endpoint, toolbox, attempt)
         return None
 
-    async def _call(self, stretch: Stretch, endpoint: Endpoint, toolbox: Toolbox) -> None:
-        recorder = stretch.recorder
-        number = await recorder.begin_model_call(endpoint.model_id)
+    async def _call(self, stretch: Stretch, endpoint: Endpoint, toolbox: Toolbox, attempt: Attempt) -> None:
+        recorder, number = stretch.recorder, attempt.number
         began = time.monotonic()
         try:
             reply = await request_reply(stretch, endpoint, toolbox.parameters)
@@ -53,11 +66,11 @@ class ModelCaller:
             failure = classify(error, endpoint.config.timeout)
             unknown = failure.maybe_billed
             charge = Charge(number, CallStatus.CUT_OFF, None) if unknown else Charge(number, CallStatus.REFUSED, 0)
-            recorder.progress.charges.append(charge)
+            recorder.end_model_call(attempt, charge)
             slow = failure.code == "model_timeout" or time.monotonic() - began > _SLOW_SECONDS
             return self._record_failure(stretch, endpoint, failure, costly=unknown and slow)
         charge = charge_for(number, reply, endpoint.config.price)
-        recorder.progress.charges.append(charge)
+        recorder.end_model_call(attempt, charge)
         if flaw := flaw_of(reply):
             return self._record_failure(stretch, endpoint, flaw, costly=True)
         cost = None if charge.cost is None else format_usd(from_nanos(charge.cost))

@@ -12,8 +12,8 @@ from covey.store.ledger import TOKENS, CallStatus, Charge
 
 def charge_for(number: int, reply: ModelResponse, declared: Price | None) -> Charge:
     cost = cost_of(reply, declared)
-    tokens = [max(0, getattr(reply.usage, name)) for name in TOKENS]
-    return Charge(number, CallStatus.ANSWERED, None if cost is None else to_nanos(cost), *tokens)
+    tokens = {name: max(0, getattr(reply.usage, name)) for name in TOKENS}
+    return Charge(number, CallStatus.ANSWERED, None if cost is None else to_nanos(cost), **tokens)
 
 
 def cost_of(reply: ModelResponse, declared: Price | None) -> Decimal | None:

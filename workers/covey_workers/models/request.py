@@ -10,6 +10,7 @@ from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.settings import ModelSettings
 from pydantic_core import PydanticSerializationError
 
+from covey.definition import Definition
 from covey.text import scrub
 from covey_workers.history import REPLY
 from covey_workers.models.catalog import Endpoint
@@ -20,11 +21,15 @@ GARBLED = Failure("garbled_stream", "A streamed tool call lost its arguments.", 
 """After this, the turn is asked for again without streaming."""
 
 
+def output_cap(agent: Definition, endpoint: Endpoint) -> int:
+    return min(agent.max_output_tokens, int(endpoint.settings.get("max_tokens", agent.max_output_tokens)))
+
+
 async def request_reply(stretch: Stretch, endpoint: Endpoint, parameters: ModelRequestParameters) -> ModelResponse:
     # Without tools there is seldom a second turn, so writing the conversation to the cache would not pay.
     cache = True if parameters.function_tools else {"messages": False}
     settings = {"cache": cache, **endpoint.settings}
-    settings["max_tokens"] = min(stretch.agent.max_output_tokens, settings.get("max_tokens", 2**31))
+    settings["max_tokens"] = output_cap(stretch.agent, endpoint)
     options: dict[str, Any] = {"model_settings": cast(ModelSettings, settings), "model_request_parameters": parameters}
     messages = stretch.history.messages
     if stretch.history.has_images:  # For a model that takes none, this puts notes in their place.

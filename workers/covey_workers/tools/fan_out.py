@@ -104,7 +104,7 @@ def _plan(stretch: Stretch, config: Config, asked: _Arguments) -> list[NewRun]:
     parent, run = stretch.agent, stretch.run
     name = asked.agent or run.agent
     fork = asked.context == "fork" or (asked.context is None and name == run.agent)
-    queue, timeout = run.queue, None
+    queue, timeout, budget = run.queue, None, None
     if name == run.agent:
         # The schema describes the parent's answer. A fork is still shown it, to keep the instructions the same.
         base = parent.changed(check_output=False) if fork else parent.changed(output_schema=None)
@@ -112,7 +112,7 @@ def _plan(stretch: Stretch, config: Config, asked: _Arguments) -> list[NewRun]:
         other = config.agents.get(name)
         if name not in parent.subagents or other is None or not other.granted_to(run.tenant):
             raise invalid(f"The agent {name!r} is not available here.")
-        base, queue, timeout = other.definition, other.queue or queue, other.timeout
+        base, queue, timeout, budget = other.definition, other.queue or queue, other.timeout, other.budget_usd
     if asked.model and asked.model not in (parent.model, base.model, *parent.models):
         raise invalid(f"The model {asked.model!r} is not available here.")
     agent = base.changed(
@@ -123,8 +123,11 @@ def _plan(stretch: Stretch, config: Config, asked: _Arguments) -> list[NewRun]:
         max_subagents=parent.max_subagents,
     )
     fork_turn = stretch.history.turn if fork else None
+    inherited: dict[str, Any] = {"user": run.user_id, "priority": run.priority, "metadata": run.meta}
     return [
-        NewRun(run.tenant, name, agent, task, queue, run.user_id, run.priority, timeout, False, run.meta, fork_turn)
+        NewRun(
+            run.tenant, name, agent, task, queue, timeout=timeout, fork_turn=fork_turn, budget_usd=budget, **inherited
+        )
         for task in asked.tasks
     ]
 

@@ -17,6 +17,23 @@ def _where(condition: str) -> dict[str, Any]:
 
 def upgrade() -> None:
     op.create_table(
+        "budgets",
+        sa.Column("id", KEY, nullable=False),
+        sa.Column("tenant", KEY, nullable=False),
+        sa.Column("cap", sa.BigInteger(), nullable=True),
+        sa.Column("used", sa.BigInteger(), nullable=False),
+        sa.Column("contended", sa.Boolean(), nullable=False),
+        sa.Column("name", KEY, nullable=True),
+        sa.Column("user_id", KEY, nullable=True),
+        sa.Column("starts_at", sa.Double(), nullable=True),
+        sa.Column("ends_at", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("budgets_contended", "budgets", ["id"], unique=False, **_where("contended IS TRUE"))
+    op.create_index(
+        "budgets_of_periods", "budgets", ["tenant", "ends_at"], unique=False, **_where("ends_at IS NOT NULL")
+    )
+    op.create_table(
         "connections",
         sa.Column("id", KEY, nullable=False),
         sa.Column("tenant", KEY, nullable=False),
@@ -58,6 +75,8 @@ def upgrade() -> None:
         sa.Column("day", KEY, nullable=False),
         sa.Column("status", KEY, nullable=False),
         sa.Column("cost", sa.BigInteger(), nullable=True),
+        sa.Column("bound", sa.BigInteger(), nullable=False),
+        sa.Column("budgets", sa.Text(), nullable=True),
         sa.Column("input_tokens", sa.BigInteger(), nullable=False),
         sa.Column("output_tokens", sa.BigInteger(), nullable=False),
         sa.Column("cache_read_tokens", sa.BigInteger(), nullable=False),
@@ -65,6 +84,9 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("run_id", "epoch", "number"),
     )
     op.create_index("ledger_by_time", "ledger", ["tenant", "at"], unique=False)
+    op.create_index(
+        "ledger_reserved", "ledger", ["run_id"], unique=False, **_where("status = 'open' AND budgets IS NOT NULL")
+    )
     op.create_table(
         "outputs",
         sa.Column("call_id", KEY, nullable=False),
@@ -97,6 +119,8 @@ def upgrade() -> None:
         sa.Column("queue", KEY, nullable=False),
         sa.Column("priority", KEY, nullable=False),
         sa.Column("timeout", sa.Double(), nullable=True),
+        sa.Column("budget", sa.BigInteger(), nullable=True),
+        sa.Column("budgets", sa.Text(), nullable=True),
         sa.Column("idempotency_key", KEY, nullable=True),
         sa.Column("request_digest", sa.Text(), nullable=True),
         sa.Column("created_at", sa.Double(), nullable=False),
@@ -178,6 +202,7 @@ def upgrade() -> None:
         sa.Column("subject", KEY, nullable=False),
         sa.Column("detail", sa.Text(), nullable=True),
         sa.Column("due_at", sa.Double(), nullable=True),
+        sa.Column("amount", sa.BigInteger(), nullable=True),
         sa.Column("outcome", KEY, nullable=True),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
@@ -185,6 +210,9 @@ def upgrade() -> None:
     op.create_index("waits_by_path", "waits", ["path"], unique=False, **_where("outcome IS NULL"))
     op.create_index("waits_by_subject", "waits", ["subject"], unique=False, **_where("outcome IS NULL"))
     op.create_index("waits_due", "waits", ["due_at"], unique=False, **_where("outcome IS NULL"))
+    op.create_index(
+        "waits_on_budgets", "waits", ["subject", "id"], unique=False, **_where("outcome IS NULL AND amount IS NOT NULL")
+    )
     op.create_index(
         "waits_on_people", "waits", ["tenant", "id"], unique=False, **_where("outcome IS NULL AND detail IS NOT NULL")
     )

@@ -1,0 +1,38 @@
+"""`covey budgets`."""
+
+from typing import Annotated
+
+import typer
+
+from covey_cli.output import Json, note, print_json, print_table
+
+app = typer.Typer(help="List and raise budgets.")
+
+
+@app.callback(invoke_without_command=True)
+def list_budgets(context: typer.Context, limit: int = 100, cursor: str | None = None, json: Json = False) -> None:
+    if context.invoked_subcommand is not None:
+        return None
+    from covey_cli.connection import connect
+
+    with connect() as client:
+        page = client.budgets(limit=limit, cursor=cursor)
+    if json:
+        return print_json(page)
+    rows = [(b.id, b.name, b.user, f"${b.used_usd:f}", f"${b.budget_usd:f}", f"{b.ends_at:%F}") for b in page.data]
+    print_table(["ID", "NAME", "USER", "USED", "CAP", "ENDS (UTC)"], rows)
+    return note(f"For more: --cursor {page.next_cursor}") if page.next_cursor else None
+
+
+@app.command("set")
+def set_budget(
+    target: Annotated[str, typer.Argument(metavar="ID", help="A budget's id, or that of a run with a budget.")],
+    usd: Annotated[str, typer.Argument(metavar="USD", help="The new cap, not the amount to add.")],
+    json: Json = False,
+) -> None:
+    """Set a cap. Runs that waited for it continue."""
+    from covey_cli.connection import connect
+
+    with connect() as client:
+        changed = client.set_run_budget(target, usd) if target.startswith("run_") else client.set_budget(target, usd)
+    return print_json(changed) if json else print(f"The cap of {changed.id} is ${changed.budget_usd:f}.")

@@ -1,0 +1,124 @@
+"""Budgets: reserve an upper bound before a call, and settle it after.
+
+A budget's `used` is everything settled, plus the bound of every call whose cost is not known: in flight, cut off or
+unmeasured. So a crash needs no bookkeeping here, and can only leave a budget too cautious.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sqlalchemy import BigInteger, bindparam, func, select
+
+from covey.store.sql import Query, among, insert_into, update_by_key, word
+from covey.store.tables import budgets, ledger
+from covey.store.transaction import Transaction
+
+
+class Period(NamedTuple):
+    """One day or month of a budget in `covey.toml`, for a tenant or for one of its users."""
+
+    name: str
+    tenant: str
+    user_id: str | None
+    starts_at: float
+    ends_at: float
+    cap: int
+
+
+class Ref(NamedTuple):
+    id: str
+    period: Period | None = None
+    """None for a run tree's budget."""
+
+
+class Shortfall(NamedTuple):
+    budget_id: str
+    needed: int
+    exhausted: bool
+    """Otherwise the call would fit, were it not for the reservations of calls in flight."""
+
+
+@dataclass
+class _Locked:
+    cap: int
+    used: int
+    contended: bool
+
+
+_ADD = insert_into(budgets)
+_ADD_ONCE = Query(lambda insert: insert(budgets).inline().on_conflict_do_nothing())
+_LOCK = Query(select(budgets).where(among(budgets.c.id, "ids")).order_by(budgets.c.id).with_for_update())
+_SAVE = update_by_key(budgets, ["used"])
+_MARK = update_by_key(budgets, ["contended"])
+_so_far = select(func.sum(func.coalesce(ledger.c.cost, ledger.c.bound))).where(
+    ledger.c.tenant == bindparam("tenant"), ledger.c.at >= bindparam("starts_at")
+)
+_TENANT_SO_FAR = Query(_so_far)
+_USER_SO_FAR = Query(_so_far.where(func.coalesce(ledger.c.user_id, word("")) == bindparam("user_id")))
+IN_FLIGHT = Query(
+    select(func.coalesce(func.sum(ledger.c.bound), 0, type_=BigInteger)).where(
+        ledger.c.status == word("open"), ledger.c.budgets.is_not(None), ledger.c.budgets.contains(bindparam("id"))
+    )
+)
+
+
+def of_run(run_id: str) -> str:
+    return f"budget_{run_id.removeprefix('run_')}"
+
+
+def create_for_run(tx: Transaction, run_id: str, tenant: str, cap: int) -> None:
+    blank = dict.fromkeys(("name", "user_id", "starts_at", "ends_at"))
+    tx.insert(_ADD, {"id": of_run(run_id), "tenant": tenant, "cap": cap, "used": 0, "contended": False, **blank})
+
+
+async def lock(tx: Transaction, refs: list[Ref]) -> None:
+    """Lock every budget that a transaction's operations name, in one order. A new period's row is made here."""
+    periods = {ref.id: ref.period for ref in refs}
+    rows = await tx.fetch(_LOCK, ids=list(periods))
+    if missing := sorted(periods.keys() - {row["id"] for row in rows}):
+        for budget_id, period in ((budget_id, periods[budget_id]) for budget_id in missing):
+            if period:  # What was spent before the budget was declared counts too.
+                query = _TENANT_SO_FAR if period.user_id is None else _USER_SO_FAR
+                [(used,)] = await tx.fetch(query, **period._asdict())
+                fresh = {"id": budget_id, "cap": None, "used": int(used or 0), "contended": False}
+                tx.insert(_ADD_ONCE, {**period._asdict(), **fresh})
+        rows = await tx.fetch(_LOCK, ids=list(periods))
+    for row in rows:
+        period = periods[row["id"]]
+        cap = period.cap if period and row["cap"] is None else row["cap"]
+        tx.budgets[row["id"]] = _Locked(cap, row["used"], bool(row["contended"]))
+    tx.defer(_save, None)
+
+
+async def _save(tx: Transaction, _: list[None]) -> None:
+    for budget_id, budget in tx.budgets.items():
+        tx.update(_SAVE, {"key_id": budget_id, "used": budget.used})
+
+
+async def shortfall(tx: Transaction, refs: Sequence[Ref], amount: int) -> Shortfall | None:
+    """The budget in which the amount does not fit, if any. One that is exhausted comes first."""
+    found = None
+    for ref in refs:
+        budget = tx.budgets[ref.id]
+        if budget.used + amount > budget.cap:
+            [(in_flight,)] = await tx.fetch(IN_FLIGHT, id=ref.id)
+            found = Shortfall(ref.id, amount, exhausted=budget.used - int(in_flight) + amount > budget.cap)
+            if found.exhausted:
+                break
+    return found
+
+
+def add(tx: Transaction, refs: Sequence[Ref], amount: int) -> None:
+    for ref in refs:
+        tx.budgets[ref.id].used += amount
+        tx.effects.budget_freed |= amount < 0 and tx.budgets[ref.id].contended
+
+
+def ask_for_sweep(tx: Transaction, budget_id: str) -> None:
+    tx.defer(_mark_contended, budget_id)
+
+
+async def _mark_contended(tx: Transaction, ids: list[str]) -> None:
+    for budget_id in sorted(set(ids)):
+        tx.update(_MARK, {"key_id": budget_id, "contended": True})

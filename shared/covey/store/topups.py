@@ -1,0 +1,150 @@
+"""Budgets as people see and raise them, and the sweep that wakes the runs that wait for room in one."""
+
+import time
+from collections.abc import Mapping
+
+from sqlalchemy import Integer, bindparam, literal_column, or_, select, true, update
+
+from covey.errors import ApiError, not_found
+from covey.money import from_nanos
+from covey.store import waits
+from covey.store.budgets import IN_FLIGHT, of_run
+from covey.store.database import Record
+from covey.store.sql import Query, update_by_key, word
+from covey.store.store import Store
+from covey.store.tables import budgets, runs
+from covey.store.tables import waits as wait_rows
+from covey.store.transaction import Transaction
+from covey.store.wakes import wake_found
+from covey.types import Budget, Page, WaitKind
+
+Caps = Mapping[str, int]
+"""The cap of each budget that `covey.toml` declares now."""
+
+_BATCH = 200
+_this = budgets.c.id == bindparam("budget")
+_reservations = wait_rows.c.kind == word(WaitKind.RESERVATIONS)
+_waiting = select(wait_rows.c.id, wait_rows.c.run_id, wait_rows.c.kind, wait_rows.c.amount).where(
+    wait_rows.c.subject == bindparam("budget"), waits.OPEN, wait_rows.c.amount.is_not(None)
+)
+
+_BY_ID = Query(select(budgets).where(_this))
+_CURRENT = Query(
+    select(budgets)
+    .where(
+        budgets.c.tenant == bindparam("tenant"),
+        budgets.c.ends_at > bindparam("now"),
+        budgets.c.id > bindparam("cursor"),
+    )
+    .order_by(budgets.c.id)
+    .limit(bindparam("limit", type_=Integer))
+)
+_SET_CAP = Query(
+    update(budgets)
+    .where(_this, budgets.c.tenant == bindparam("of_tenant"))
+    .values(cap=bindparam("new_cap"), contended=true())
+    .returning(*budgets.c)
+)
+_SHOW_CAP = update_by_key(runs, ["budget"])
+_CONTENDED = Query(select(budgets).where(budgets.c.contended.is_(literal_column("TRUE"))))
+_CALM = Query(
+    update(budgets)
+    .where(_this, budgets.c.used == bindparam("seen"), budgets.c.cap.is_not_distinct_from(bindparam("seen_cap")))
+    .where(~_waiting.where(_reservations).exists())
+    .values(contended=False)
+)
+_STIR = Query(
+    update(budgets)
+    .where(
+        ~budgets.c.contended,
+        budgets.c.id.in_(select(wait_rows.c.subject).where(waits.OPEN, wait_rows.c.amount.is_not(None))),
+    )
+    .values(contended=true())
+)
+_MOVABLE = Query(
+    _waiting.where(
+        or_(wait_rows.c.amount <= bindparam("room"), _reservations & (wait_rows.c.amount > bindparam("ever")))
+    )
+    .order_by(wait_rows.c.id)
+    .limit(_BATCH)
+)
+
+
+def _cap(row: Record, caps: Caps) -> int | None:
+    """None once the budget binds no more: its period is over, or it has left the config."""
+    if row["name"] is not None and (row["name"] not in caps or row["ends_at"] <= time.time()):
+        return None
+    return caps[row["name"]] if row["cap"] is None else int(row["cap"])
+
+
+def _view(row: Record, cap: int) -> Budget:
+    money = {"budget_usd": from_nanos(cap), "used_usd": from_nanos(row["used"])}
+    return Budget.model_validate({**dict(row), **money, "user": row["user_id"] or None})
+
+
+async def list_budgets(store: Store, tenant: str, caps: Caps, limit: int, cursor: str | None) -> Page[Budget]:
+    """The days and months under way in which something has been spent or asked for."""
+    rows = await store.fetch(_CURRENT, tenant=tenant, now=time.time(), cursor=cursor or "", limit=limit + 1)
+    data = [_view(row, cap) for row in rows[:limit] if (cap := _cap(row, caps)) is not None]
+    return Page(data=data, next_cursor=rows[limit - 1]["id"] if len(rows) > limit else None)
+
+
+async def set_cap(store: Store, tenant: str, budget_id: str, cap: int) -> Budget:
+    run_id = f"run_{budget_id.removeprefix('budget_')}"
+
+    async def apply(tx: Transaction) -> Budget:
+        rows = await tx.fetch(_SET_CAP, budget=budget_id, of_tenant=tenant, new_cap=cap)
+        if not rows:
+            raise not_found("budget", budget_id)
+        if rows[0]["name"] is None:
+            tx.update(_SHOW_CAP, {"key_id": run_id, "budget": cap})
+        return _view(rows[0], cap)
+
+    if not (budget_id.isascii() and budget_id.isprintable()):
+        raise not_found("budget", budget_id)
+    return await store.write(apply, [run_id])
+
+
+async def set_run_cap(store: Store, tenant: str, run_id: str, cap: int) -> Budget:
+    try:
+        return await set_cap(store, tenant, of_run(run_id), cap)
+    except ApiError:
+        raise ApiError(409, "no_budget", f"{run_id} was started without a budget of its own.") from None
+
+
+async def wake_for_budget(store: Store, budget_id: str, caps: Caps) -> None:
+    for row in await store.fetch(_BY_ID, budget=budget_id):
+        await _wake(store, row, caps)
+
+
+async def wake_contended(store: Store, caps: Caps) -> None:
+    for row in await store.fetch(_CONTENDED):
+        await _wake(store, row, caps)
+
+
+async def stir_budgets(store: Store) -> None:
+    """Have every budget with a waiting run looked at again: a period may have ended, or the config changed."""
+    await store.write(lambda tx: tx.fetch(_STIR))
+
+
+async def _wake(store: Store, row: Record, caps: Caps) -> None:
+    """Wake as many runs as fit, and those that waited for reservations and now never will fit."""
+    cap = _cap(row, caps)
+    room = 2**62 if cap is None else cap - row["used"]
+    [(in_flight,)] = await store.fetch(IN_FLIGHT, id=row["id"])
+    ever, woke = room + int(in_flight), False
+    while True:
+        chosen = []
+        for wait in await store.fetch(_MOVABLE, budget=row["id"], room=room, ever=ever):
+            if wait["amount"] <= room:
+                room -= wait["amount"]
+            elif wait["kind"] != WaitKind.RESERVATIONS or wait["amount"] <= ever:
+                continue
+            chosen.append(wait)
+        if not chosen:
+            break
+        await wake_found(store, chosen)
+        woke = True
+    # Those just woken have not reserved yet, and may leave room for others once they have settled.
+    if not woke and not in_flight:
+        await store.write(lambda tx: tx.fetch(_CALM, budget=row["id"], seen=row["used"], seen_cap=row["cap"]))

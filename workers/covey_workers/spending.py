@@ -1,0 +1,35 @@
+"""A run's budgets, and what it does when a call does not fit in one."""
+
+import time
+from collections.abc import Sequence
+
+from covey.config import Config
+from covey.definition import Definition
+from covey.money import format_usd, from_nanos, to_nanos
+from covey.store.budgets import Period, Ref, Shortfall
+from covey.store.replay import Assignment
+from covey.store.waits import Want
+from covey.text import dump
+from covey.types import WaitKind
+from covey_workers.outcomes import Failed, Parked
+
+
+def budgets_of(config: Config, run: Assignment) -> Sequence[Ref]:
+    """Its own and its ancestors', and today's or this month's of its tenant and user."""
+    refs, now = [Ref(budget_id) for budget_id in (run.budgets or "").split()], time.time()
+    for name, budget in config.budgets.items():
+        if budget.binds(run.tenant, run.user_id):
+            period = Period(name, run.tenant, budget.holder(run.user_id), *budget.span(now), to_nanos(budget.usd))
+            refs.append(Ref(budget.id_of(name, run.tenant, run.user_id, now), period))
+    return refs
+
+
+def react_to(shortfall: Shortfall, agent: Definition) -> Parked | Failed:
+    budget_id, needed, exhausted = shortfall
+    if not exhausted:
+        return Parked([Want(WaitKind.RESERVATIONS, budget_id, amount=needed)])
+    usd = format_usd(from_nanos(needed))
+    if agent.on_budget == "fail":
+        return Failed("budget_exceeded", f"The next call may cost up to ${usd}, more than is left of {budget_id}.")
+    detail = dump({"budget_id": budget_id, "needed_usd": usd})
+    return Parked([Want(WaitKind.BUDGET, budget_id, time.time() + agent.wait_timeout, detail, needed)])
