@@ -49,9 +49,16 @@ def convert(result: mcp_types.CallToolResult, delivery: Delivery) -> Result:
                 media_type = getattr(getattr(block, "resource", block), "mime_type", None) or "binary"
                 texts.append(f"[Left out: {media_type} content, which cannot be shown to you]")
     # Servers should repeat it as text, but some send only a summary.
-    if result.structured_content is not None and not any(_repeats(text, result.structured_content) for text in texts):
-        texts.append(json.dumps(result.structured_content, ensure_ascii=False))
+    structured = result.structured_content
+    if structured is not None and not (any(_repeats(text, structured) for text in texts) or _mirrors_content(result)):
+        texts.append(json.dumps(structured, ensure_ascii=False))
     return Result(without_token("\n".join(texts), delivery), bool(result.is_error), images=images)
+
+
+def _mirrors_content(result: mcp_types.CallToolResult) -> bool:
+    """The reference filesystem server sends a media file both ways. As text, its base64 would only cost tokens."""
+    blocks = result.model_dump(mode="json", by_alias=True, exclude_unset=True, include={"content"})
+    return bool(result.structured_content == blocks)
 
 
 def _repeats(text: str, structured: object) -> bool:
