@@ -1,0 +1,3 @@
+from tests.mcp_servers.conftest import launch
+
+__all__ = ["launch"]
