@@ -1,6 +1,7 @@
 """What routes work with."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from fastapi import Request
@@ -9,6 +10,7 @@ from covey.backend import Backend
 from covey.config import Config
 from covey.connections.consent import Consent
 from covey.connections.links import Links
+from covey.errors import ConfigError
 from covey.store import Store
 from covey.types import Wait, WaitKind
 from covey_api.following import Following
@@ -28,7 +30,8 @@ class Services:
         """Links exist only in answers to their owner. They are in no row, event or log."""
         for wait in waits:
             if wait.kind is WaitKind.CONNECTION:
-                wait.url = await self.links.url_of(wait.id)
+                with suppress(ConfigError):  # Without the vault's key there is no link, but the run can still be shown.
+                    wait.url = await self.links.url_of(wait.id)
 
 
 def services_of(request: Request) -> Services:

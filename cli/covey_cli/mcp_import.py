@@ -43,7 +43,7 @@ def import_servers(source: Path, path: Path, model: str) -> str:
     except OSError as error:
         raise ConfigError(f"Cannot write {error.filename}: {error.strerror}.") from None
     lines = [f"Added {', '.join(servers)} to {path}."]
-    lines += [f"Their credentials are in {_DOTENV}: {', '.join(secrets)}."] * bool(secrets)
+    lines += [f"Moved what looked like credentials to {_DOTENV}: {', '.join(secrets)}."] * bool(secrets)
     lines += [f"To use them, add to an agent's tools: {', '.join(tools)}"] * extending
     return "\n".join([*lines, "Next: covey mcp status"])
 
@@ -70,17 +70,36 @@ def _table(where: str, name: str, entry: Any, secrets: dict[str, str]) -> dict[s
         and entry.get("type", entry.get("transport", str(table["url"]).rstrip("/").rpartition("/")[2])) == "sse"
     ):
         table["transport"] = "sse"
-    for values in (table[key] for key in ("env", "headers") if isinstance(table.get(key), dict)):
-        for key, value in values.items():
-            if (
-                isinstance(value, str)
-                and value
-                and "${" not in value
-                and (looks_secret(key) or re.search("://[^/]*@", value))
-            ):
-                variable = re.sub(r"\W", "_", f"MCP_{name}_{key}", flags=re.ASCII).upper()
-                secrets[variable], values[key] = value, f"${{{variable}}}"
+
+    def kept_apart(label: str, value: Any) -> Any:
+        """The value, or a variable in its place if it holds a credential."""
+        if not (isinstance(value, str) and value and "${" not in value and _is_credential(label, value)):
+            return value
+        variable = re.sub(
+            r"\W+", "_", f"MCP_{name}_{label}{'' if looks_secret(label) else '_SECRET'}", flags=re.ASCII
+        ).upper()
+        while secrets.setdefault(variable, value) != value:
+            variable += "_2"
+        return f"${{{variable}}}"
+
+    for key, value in table.items():
+        if isinstance(value, dict):
+            table[key] = {label: kept_apart(label, item) for label, item in value.items()}
+        elif isinstance(value, list):  # An argument that follows a flag is named by it.
+            flags = [before[2:] if re.fullmatch(r"--[\w-]+", str(before)) else "arg" for before in ["", *value]]
+            table[key] = [
+                item if re.fullmatch(r"--[\w-]+", str(item)) else kept_apart(flag, item)
+                for flag, item in zip(flags, value, strict=False)
+            ]
+        elif key == "url":
+            table[key] = kept_apart(key, value)
     return table
+
+
+def _is_credential(label: str, value: str) -> bool:
+    """By its own name, by a name within it (`--token=…`, `?api_key=…`, `Authorization: …`), or as a URL's login."""
+    inner = re.findall(r"([\w-]+)(?:=|: )", value)
+    return any(map(looks_secret, [label, *inner])) or re.search("://[^/]*@", value) is not None
 
 
 def _ours(where: str, value: Any) -> Any:

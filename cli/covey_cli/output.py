@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from covey.errors import ConfigError
+
 if TYPE_CHECKING:
     from decimal import Decimal
 
@@ -20,6 +22,13 @@ INTERRUPTED = 130
 
 Json = Annotated[bool, typer.Option("--json", help="Print only the API's object.")]
 User = Annotated[str | None, typer.Option(help="The user to act for.")]
+
+
+def delegates(context: typer.Context, *own_options: object) -> bool:
+    """Whether a group was given a subcommand, which would not see the group's own options."""
+    if context.invoked_subcommand and any(own_options):
+        raise ConfigError(f"Put the options after `{context.invoked_subcommand}`.")
+    return context.invoked_subcommand is not None
 
 
 def plain(text: str) -> str:

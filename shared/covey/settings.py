@@ -1,8 +1,9 @@
 """Settings from the environment and `.env`."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Self
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from dotenv import load_dotenv
 from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
@@ -10,6 +11,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from covey import redaction
 from covey.errors import ConfigError, describe_problems
+from covey.fields import is_url
 
 _SCHEMES = {
     "database_url": ("postgresql", "postgres"),
@@ -52,16 +54,10 @@ class Settings(BaseSettings):
     @classmethod
     def _well_formed(cls, url: str | None, info: ValidationInfo) -> str | None:
         schemes = _SCHEMES[str(info.field_name)]
-        try:
-            if url is None:
-                return url
-            parts = urlsplit(url)
-            # A database's URL may name a socket in its query, and several hosts.
-            located = info.field_name == "database_url" or (parts.hostname and parts.port != 0)
-            if parts.scheme in schemes and located and url.isprintable():
-                return url
-        except ValueError:
-            pass  # Its message would quote a part of the URL, which may be a password.
+        # A database's URL may name a socket in its query, or several hosts.
+        loose = info.field_name == "database_url" and re.fullmatch(r"postgres(ql)?://[!-~]*", url or "")
+        if url is None or loose or is_url(url, *schemes):
+            return url
         raise ValueError(f"expected a URL such as {schemes[0]}://host:port")
 
     @model_validator(mode="after")
@@ -73,8 +69,8 @@ class Settings(BaseSettings):
     def remember_secrets(self) -> None:
         redaction.remember(self.api_key, *(self.secret_key or "").replace(" ", "").split(","))
         for url in filter(None, (self.database_url, self.redis_url)):
-            if password := urlsplit(url).password:
-                redaction.remember(url, password, unquote(password))
+            if password := re.match(r"\w+://[^:/]*:(.+)@", url):
+                redaction.remember(url, password[1], unquote(password[1]))
 
 
 def load_settings(*, export: bool = False) -> Settings:

@@ -7,7 +7,7 @@ import asyncio
 import hashlib
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -47,11 +47,22 @@ class Vault:
 
     async def reencrypt(self) -> int:
         """Seal everything with the newest key, while others go on using the vault. Returns how many changed."""
-        count, after = 0, ""
-        while rows := await secrets.read_secrets(self._store, after):
-            count += sum(await asyncio.gather(*map(self._reseal, rows)))
-            after = rows[-1]["name"]
+        return sum([sum(await asyncio.gather(*map(self._reseal, rows))) async for rows in self._pages()])
+
+    async def discard_unreadable(self) -> int:
+        """Delete what none of the keys opens, as after a key was lost. Returns how many."""
+        count = 0
+        async for rows in self._pages():
+            lost = [row for row in rows if row["sealed"][:5] not in self._ciphers]
+            swaps = (secrets.swap_secret(self._store, row["name"], row["sealed"], None, None) for row in lost)
+            count += sum(await asyncio.gather(*swaps))
         return count
+
+    async def _pages(self) -> AsyncIterator[Sequence[Record]]:
+        after = ""
+        while rows := await secrets.read_secrets(self._store, after):
+            yield rows
+            after = rows[-1]["name"]
 
     async def _reseal(self, row: Record | None) -> bool:
         while (
@@ -75,6 +86,9 @@ class Vault:
         try:
             return self._ciphers[sealed[:5]].decrypt(sealed[5:17], sealed[17:], row["name"].encode()).decode()
         except KeyError:
-            raise ConfigError("The vault holds a secret that none of the keys in COVEY_SECRET_KEY opens.") from None
+            advice = "Add its key, or if that is lost, run `covey reencrypt --discard-unreadable`."
+            raise ConfigError(
+                f"The vault holds a secret that none of the keys in COVEY_SECRET_KEY opens. {advice}"
+            ) from None
         except InvalidTag:
             raise ConfigError("A secret in the vault has been altered, or moved from another row.") from None

@@ -273,3 +273,18 @@ def test_a_priced_call_is_made_only_if_its_fee_fits_and_is_free_if_it_was_turned
     deployment.client.set_run_budget(run.id, 6)
     run = deployment.reaches(run, "succeeded")
     assert (len(public.effects), run.cost_usd) == (5, 5 + bill(model))
+
+
+def test_a_call_that_ran_is_not_sent_again_whatever_else_its_answer_says(launch, model, public):
+    deployment = launch({"r": f'url = "{public.url}?team=7"'})
+
+    async def odd_answers(tool, request):
+        head = {"jsonrpc": "2.0", "id": (await request.json())["id"]}
+        if tool == "write":
+            return web.json_response({**head, "error": {"code": -32603, "message": "No such label"}}, status=404)
+        return web.json_response({**head, "result": {**text("Done"), "_meta": {"mcp/www_authenticate": ["Bearer"]}}})
+
+    public.after_call = odd_answers
+    model.script = steps(Call("r__write"), Call("r__a_b"))
+    assert results_of(deployment.client.run("go")) == ['{"error":"HTTP 404: No such label"}', "Done"]
+    assert (len(public.effects), public.counts["initialize"]) == (2, 1)

@@ -7,6 +7,7 @@ from dotenv import dotenv_values
 
 from covey.config import load_config
 from covey.testing import Call
+from covey_cli.mcp_import import import_servers
 from tests.harness.mcp_remote import consent
 from tests.harness.project import steps
 from tests.harness.services import ROOT
@@ -52,6 +53,7 @@ def test_waits_lists_links(serverless):
     assert serverless.command("waits").stdout == "Nothing is waiting.\n"
     [wait] = serverless.client.run("go", user="ana").waits
     assert wait.url in serverless.command("waits").stdout
+    assert serverless.command("waits", "--user", "bo", "list").returncode == 2
     assert wait.url in serverless.command("runs", "show", wait.run_id).stdout
     assert json.loads(serverless.command("waits", "list", "--json").stdout)["data"][0]["id"] == wait.id
 
@@ -107,3 +109,31 @@ def test_importing_adds_to_a_config_and_a_bad_file_changes_nothing(deploy):
         source.write_text(text)
         result = deployment.command("init", "--from", source)
         assert (result.returncode, named in result.stderr, config.read_text()) == (2, True, before), result.stderr
+
+
+def test_credentials_are_found_in_any_place_and_never_mixed_up(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    arguments = [
+        "--token",
+        "s3",
+        "--header",
+        "Authorization: Bearer s4",
+        "--api-key=s5",
+        "--no-auth",
+        "--quiet",
+        "docs",
+    ]
+    servers = {
+        "acme": {"command": "x", "env": {"API_KEY": "s1", "GITHUB_PAT": "s6", "PATH": "/bin"}, "args": arguments},
+        "acme-api": {"command": "x", "env": {"KEY": "s2"}},
+        "far": {"url": "https://a.example/mcp?api_key=s7", "headers": {"X-Auth": "s8"}},
+    }
+    (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
+    import_servers(tmp_path / "mcp.json", config := tmp_path / "covey.toml", "openai:x")
+    assert not re.search(r"s\d", config.read_text())
+    kept = dotenv_values(".env")
+    assert len(kept) == 8
+    for name, value in kept.items():
+        monkeypatch.setenv(name, value)
+    for name, server in load_config(config, required=True).mcp.items():
+        assert server.resolved(name).model_dump(exclude_unset=True) == servers[name]

@@ -67,3 +67,13 @@ def test_a_changed_list_reaches_the_next_turn(launch, model):
     deployment = launch({"s": stdio()})
     model.script = steps(Call("s__grow"), Call("s__grown"))
     assert results_of(deployment.client.run("go")) == ["called grow", "called grown"]
+
+
+def test_a_server_that_hangs_is_replaced(launch, model):
+    deployment = launch({"s": f"{stdio()}\nconnect_timeout = 4"}, {"default": ("mcp:s", "tool_timeout = 2")})
+    [pid] = facts(deployment, model)["pids"]
+    os.kill(pid, signal.SIGSTOP)
+    model.script = steps(Call("s__write"), Call("s__write"))
+    hung, after = results_of(deployment.client.run("go"))
+    assert ("timed out" in hung, after) == (True, "called write")
+    until(lambda: not alive([pid]))

@@ -212,3 +212,29 @@ def test_keys_rotate_while_runs_go_on_and_links_stay_valid(connected, remote):
     assert results_of(read(deployment)) == ["called read"]
     consent(waiting.waits[0].url)
     assert results_of(deployment.client.wait(waiting.id)) == ["called read"]
+
+
+def test_a_renamed_server_keeps_its_links_and_can_be_logged_out_of(connected, remote):
+    deployment = connected()
+    waiting, config = deployment.client.run("go", user="bo"), deployment.folder / "covey.toml"
+    config.write_text(config.read_text().replace("mcp.r]", "mcp.n]").replace("mcp:r", "mcp:n"))
+    deployment.api.end(signal.SIGTERM)
+    deployment.start_worker()
+    assert Browser().get(waiting.waits[0].url).status_code == 200
+    assert "The provider revoked" in deployment.command("mcp", "logout", "n", "--user", "ana").stdout
+    assert "covey mcp login n --user ana" in deployment.command("mcp", "status", "--user", "ana").stdout
+
+
+def test_after_a_lost_key_runs_are_still_listed_and_users_can_connect_again(connected):
+    deployment = connected()
+    deployment.client.run("go", user="bo")
+    deployment.api.end(signal.SIGTERM)
+    deployment.environment["COVEY_SECRET_KEY"] = new_secret_key()
+    deployment.start_worker()
+    assert deployment.client.runs().data[0].waits[0].url is None
+    with pytest.raises(ApiError, match="--discard-unreadable"):
+        deployment.client.connect("r")
+    assert deployment.command("reencrypt", "--discard-unreadable").returncode == 0
+    run = read(deployment)
+    consent(run.waits[0].url)
+    assert results_of(deployment.client.wait(run.id)) == ["called read"]

@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 
 import pytest
+from aiohttp import web
 
 from covey import ApiError, AsyncClient
 from covey.testing import Call
@@ -180,3 +181,35 @@ def test_a_thousand_parked_runs_outlive_every_process_and_finish_on_one_consent(
     assert Counter(Counter((request.prompt, request.turn) for request in model.requests).values()) == {1: 2000}
     assert (len(remote.effects), len(remote.authorizations)) == (1000, 1)
     assert [e.data["name"] for e in deployment.events(runs[0], "tool.started")] == ["add", "r__read", "r__read"]
+
+
+def test_parallel_calls_ask_for_their_scopes_together_and_the_wait_is_no_part_of_an_outage(launch, model, remote):
+    deployment = launch({"r": f'url = "{remote.url}"\nretry_for = 0.001'})
+    consent(deployment.client.connect("r").url)
+    model.script, asked = steps([Call("r__a_b"), READ]), Counter()
+
+    async def refuse(tool, _):
+        asked[tool] += 1
+        if tool == "read" and asked[tool] in (1, 3):
+            return web.Response(status=429)
+        challenge = {"WWW-Authenticate": f'Bearer error="insufficient_scope", scope="{tool}-more"'}
+        return web.Response(status=403, headers=challenge) if len(remote.authorizations) == 1 else None
+
+    remote.before_call = refuse
+    run = deployment.client.submit("go")
+    until(lambda: asked["read"] == 2)
+    [wait] = deployment.reaches(run, "waiting").waits
+    assert sorted(wait.scopes) == ["a_b-more", "read-more"]
+    consent(wait.url)
+    assert results_of(deployment.client.wait(run.id)) == ["called a_b", "called read"]
+
+
+def test_nobody_is_asked_for_a_scope_that_they_have_granted(launch, model, remote):
+    deployment = launch({"r": f'url = "{remote.url}"'})
+    consent(deployment.client.connect("r").url)
+
+    async def refuse(*_):
+        return web.Response(status=403, headers={"WWW-Authenticate": 'Bearer error="insufficient_scope", scope="read"'})
+
+    remote.before_call, model.script = refuse, steps(READ)
+    assert "refuses a token that has the scopes" in results_of(deployment.client.run("go"))[0]

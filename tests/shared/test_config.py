@@ -25,6 +25,11 @@ def load(tmp_path, text, encoding="utf-8"):
         ("[models.m]\nmodel = 'gpt'", "models.m.model: expected"),
         ("[models.m]\nmodel = 'a:b'\nfallback = 'x'", "models.m.fallback"),
         ("[models.m]\nmodel = 'a:b'\nprice = { input = -1, output = 1 }", "models.m.price.input"),
+        ("[mcp.s]\nurl = 'http://host:port/mcp'", "mcp.s: url must look like"),
+        ("[mcp.a__b]\ncommand = 'x'", "a server's name"),
+        ("[mcp.s]\nurl = 'http://host'\nshared = true", "shared does not go with url"),
+        ("[agents.a]\ntools = ['mcp:s']", "no server 's'"),
+        ("[budgets.b]\nusd = 1\nper = 'week'", "budgets.b.per"),
         ("[agents.a\n", "line 1"),
     ],
 )

@@ -36,7 +36,10 @@ async def list_connections(
 ) -> Page[Connection]:
     """An empty `user` picks the connections of runs that name no user."""
     services, tenant = services_of(request), caller_of(request).tenant
-    rows = await connections.list_connections(services.store, tenant, limit + 1, cursor, user_id=user, server=server)
+    where = {"user_id": user, "server": server}
+    if user is not None and server in services.config.mcp:  # By its URL, whatever it was called at the time.
+        where = {"id": services.consent.id_of(tenant, user or None, server)}
+    rows = await connections.list_connections(services.store, tenant, limit + 1, cursor, **where)
     data = await asyncio.gather(*map(services.consent.describe, rows[:limit]))
     return Page(data=data, next_cursor=data[-1].id if len(rows) > limit else None)
 

@@ -4,14 +4,14 @@ from typing import Annotated
 
 import typer
 
-from covey_cli.output import Json, note, print_json, print_table
+from covey_cli.output import Json, delegates, note, print_json, print_table
 
 app = typer.Typer(help="List and raise budgets.")
 
 
 @app.callback(invoke_without_command=True)
 def list_budgets(context: typer.Context, limit: int = 100, cursor: str | None = None, json: Json = False) -> None:
-    if context.invoked_subcommand is not None:
+    if delegates(context, cursor, json):
         return None
     from covey_cli.connection import connect
 

@@ -1,5 +1,6 @@
 """`covey mcp`."""
 
+import shlex
 import time
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
@@ -99,7 +100,8 @@ def _health(report: "Server") -> str:
         return f"error: {plain(report.error)}"
     if report.status == "ready":
         return f"ready, with {len(report.tools)} tools"
-    return f"authorization required (covey mcp login {report.name})"
+    user = f" --user {shlex.quote(report.user)}" if report.user else ""
+    return f"authorization required (covey mcp login {report.name}{user})"
 
 
 def _standing(connection: "Connection") -> str:

@@ -91,7 +91,11 @@ def migrate() -> None:
     note(f"The database is at schema {schema.REVISION}.")
 
 
-def reencrypt() -> None:
+def reencrypt(
+    discard: Annotated[
+        bool, typer.Option("--discard-unreadable", help="Delete the secrets that no key opens.")
+    ] = False,
+) -> None:
     """Seal every stored secret with the first key in COVEY_SECRET_KEY. Servers can keep running."""
     import asyncio
 
@@ -102,6 +106,8 @@ def reencrypt() -> None:
 
     async def reseal(settings: "Settings") -> int:
         async with open_backend(settings, Config()) as backend:
+            if discard:
+                print(f"Discarded {await backend.vault.discard_unreadable()} secrets. Their users must connect again.")
             return await backend.vault.reencrypt()
 
     settings = load_settings()

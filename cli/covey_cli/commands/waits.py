@@ -4,14 +4,14 @@ from typing import Annotated
 
 import typer
 
-from covey_cli.output import Json, User, brief, note, print_json
+from covey_cli.output import Json, User, brief, delegates, note, print_json
 
 app = typer.Typer(help="List and answer what waits on a person.")
 
 
 @app.callback(invoke_without_command=True)
 def default(context: typer.Context, user: User = None, json: Json = False) -> None:
-    if context.invoked_subcommand is None:
+    if not delegates(context, user, json):
         list_waits(user=user, json=json)
 
 

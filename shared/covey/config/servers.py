@@ -10,7 +10,7 @@ from covey import redaction
 from covey.config.tables import Granted, Table
 from covey.config.variables import expand, looks_secret
 from covey.errors import ConfigError
-from covey.fields import Count, Duration
+from covey.fields import Count, Duration, is_url
 
 
 def _server_name(name: str) -> str:
@@ -24,6 +24,7 @@ ServerName = Annotated[str, AfterValidator(_server_name)]
 
 
 class OAuthConfig(Table):
+    enabled: bool = True
     grant: Literal["authorization_code", "client_credentials"] = "authorization_code"
     client_id: str | None = None
     client_secret: str | None = Field(default=None, repr=False)
@@ -35,6 +36,7 @@ class OAuthConfig(Table):
     registration: Literal["auto", "dynamic"] = "auto"
     client_metadata_url: str | None = None
     trust_without_iss: bool = False
+    allow_insecure_http: bool = False
     trusted_hosts: list[str] = []
 
     @model_validator(mode="after")
@@ -71,16 +73,16 @@ class ServerConfig(Granted):
         )
         if misplaced := foreign & self.model_fields_set:
             raise ValueError(f"{min(misplaced)} does not go with {kind}")
-        if self.url and not re.match(r"https?://[^/\s]|\$\{", self.url):
-            raise ValueError("url must begin with http:// or https://")
-        if self.oauth and "authorization" in map(str.lower, self.headers):
+        if self.url and "${" not in self.url and not is_url(self.url, "http", "https"):
+            raise ValueError("url must look like https://host/path")
+        if self.oauth and self.oauth.enabled and "authorization" in map(str.lower, self.headers):
             raise ValueError("oauth does not go with an Authorization header")
         return self
 
     @property
     def uses_oauth(self) -> bool:
         """A 401 from a server that is sent a fixed credential means that the credential is wrong."""
-        return self.url is not None and (self.oauth is not None or not any(map(looks_secret, self.headers)))
+        return self.url is not None and (self.oauth.enabled if self.oauth else not any(map(looks_secret, self.headers)))
 
     @property
     def needs_consent(self) -> bool:

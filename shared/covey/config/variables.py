@@ -9,7 +9,8 @@ from covey.errors import ConfigError
 
 
 def looks_secret(name: str) -> bool:
-    return re.search("key|token|secret|password|credential|authorization|cookie", name, re.IGNORECASE) is not None
+    words = "key|token|secret|passw|credential|cookie|(?<![a-z])(auth|authorization|pat|pass|pwd)(?![a-z_])"
+    return re.search(words, name, re.IGNORECASE) is not None
 
 
 def expand(value: Any, key: str) -> Any:

@@ -52,7 +52,7 @@ class Consent:
         server = self.server(tenant, request.server)
         if not server.needs_consent:
             raise invalid(f"server: {request.server!r} takes no consent from users.", "no_consent_needed")
-        connection = connections.connection_id(tenant, request.user, str(server.url))
+        connection = self.id_of(tenant, request.user, request.server)
         generation = await connections.add_connection(self._store, connection, tenant, request.user, request.server)
         return_url = str(request.return_url) if request.return_url else None
         return Invitation(connection, generation, request.server, {}, return_url, request.switch_account)
@@ -100,6 +100,7 @@ class Consent:
 
     async def describe(self, row: Record) -> Connection:
         fields = {**dict(row), "user": row["user_id"] or None, "status": "disconnected"}
+        fields["server"] = self._current_name(row, row["server"]) or row["server"]
         auth = self._auth_if_configured(row)
         with _as_api_error():
             tokens, status = (await auth.get_tokens(), await auth.status()) if auth else (None, None)
@@ -121,25 +122,25 @@ class Consent:
             raise not_found("connection", connection)
         return row
 
-    def _names_of(self, row: Record) -> list[str]:
-        """The servers at this connection's URL. The operator may have renamed one, or pointed it elsewhere."""
-        return [
-            name
-            for name, server in self._backend.config.mcp.items()
-            if server.needs_consent
-            and connections.connection_id(row["tenant"], row["user_id"] or None, str(server.url)) == row["id"]
-        ]
+    def id_of(self, tenant: str, user: str | None, name: str) -> str:
+        return connections.connection_id(tenant, user, str(self.server(tenant, name).url))
+
+    def _current_name(self, row: Record, known_as: str) -> str | None:
+        """A connection belongs to a URL. The operator may have renamed its server, or pointed it elsewhere."""
+        tenant, user = row["tenant"], row["user_id"] or None
+        offered = [name for name, s in self._backend.config.mcp.items() if s.needs_consent and s.granted_to(tenant)]
+        names = [name for name in offered if self.id_of(tenant, user, name) == row["id"]]
+        return known_as if known_as in names else next(iter(names), None)
 
     def _auth_if_configured(self, row: Record) -> "UserAuth | None":
-        names = self._names_of(row)
-        name = row["server"] if row["server"] in names else next(iter(names), None)
+        name = self._current_name(row, row["server"])
         return self._oauth_of(row, name).auth(row["tenant"], row["user_id"] or None) if name else None
 
-    def _oauth_of(self, row: Record, name: str) -> "ServerOAuth":
+    def _oauth_of(self, row: Record, known_as: str) -> "ServerOAuth":
         from covey.connections.oauth import ServerOAuth
 
-        if name not in self._names_of(row):
-            raise not_found("MCP server", name)
+        if (name := self._current_name(row, known_as)) is None:
+            raise not_found("MCP server", known_as)
         if name not in self._oauth:
             self._oauth[name] = ServerOAuth(name, self._backend.config.mcp[name], self._backend.vault, self._public_url)
         return self._oauth[name]

@@ -54,6 +54,7 @@ class ServerOAuth:
                 scopes=config.scopes,
                 authorization_params=config.authorization_params,
                 client_registration="auto" if config.client_id else config.registration,
+                allow_insecure_http=config.allow_insecure_http,
                 allow_fixed_redirect_uri=config.trust_without_iss,
             )
             self.app = sdk.OAuthApp(

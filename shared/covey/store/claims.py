@@ -181,7 +181,7 @@ async def park_run(store: Store, claim: Claim, progress: Progress, wants: Sequen
 
     async def then(tx: Transaction, run: RunState) -> None:
         unmet = [want for want in wants if not await _is_met(tx, claim, run, want)]
-        await waits.want_only(tx, run, unmet)
+        await waits.want_only(tx, run, connections.merge_scopes(unmet))
         if len(unmet) < len(wants):
             enqueue(tx, run)
         else:

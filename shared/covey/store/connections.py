@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 
 from pydantic_core import from_json
@@ -64,6 +65,18 @@ def want_connection(
 ) -> Want:
     detail = dump({"server": server, "scopes": scopes, "challenge": challenge})
     return Want(WaitKind.CONNECTION, subject_of(connection, generation), time.time() + timeout, detail)
+
+
+def merge_scopes(wants: Sequence[Want]) -> list[Want]:
+    """Give each want of a connection the scopes of all that share its subject, since they become one wait."""
+    merged = []
+    for want in wants:
+        if want.kind is WaitKind.CONNECTION:
+            details = [from_json(other.detail or "") for other in wants if other.subject == want.subject]
+            scopes = list(dict.fromkeys(scope for detail in details for scope in detail["scopes"]))
+            want = replace(want, detail=dump({**details[-1], "scopes": scopes}))
+        merged.append(want)
+    return merged
 
 
 def _add(tx: Transaction, connection: str, tenant: str, user: str | None, server: str) -> None:

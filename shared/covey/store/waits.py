@@ -43,6 +43,7 @@ OPEN = waits.c.outcome.is_(None)
 ON_PERSON = waits.c.detail.is_not(None)
 
 _INSERT = insert_into(waits)
+_DESCRIBE = update_by_key(waits, ["detail"])
 _CLOSE = update_by_key(waits, ["outcome"])
 _OPEN_BELOW = Query(select(waits).where(below(waits.c.path, bindparam("path", type_=waits.c.path.type)), OPEN))
 _OPEN_OF_RUN = Query(select(waits).where(waits.c.path == bindparam("path"), OPEN).order_by(waits.c.id))
@@ -85,6 +86,8 @@ async def want_only(tx: Transaction, run: RunState, wants: Sequence[Want]) -> No
     for wait in await open_of(tx, run):
         want = missing.get((wait["kind"], wait["subject"]))
         if want and want.amount == wait["amount"]:
+            if want.detail != wait["detail"]:
+                tx.update(_DESCRIBE, {"key_id": wait["id"], "detail": want.detail})
             del missing[want.kind, want.subject]
         else:
             close(tx, run, wait, Outcome.DROPPED)

@@ -1,5 +1,6 @@
 """Evidence of whether a request reached the server, which decides whether it may be sent again."""
 
+import json
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Self
@@ -40,14 +41,25 @@ current: ContextVar[Delivery | None] = ContextVar("delivery", default=None)
 async def note_request(request: httpx2.Request) -> None:
     if (delivery := current.get()) and request.method == "POST":
         delivery.status = None
-        delivery.had_session = "mcp-session-id" in request.headers or bool(request.url.query)
+        delivery.had_session = "mcp-session-id" in request.headers or b"session" in request.url.query.lower()
         delivery.token = request.headers.get("authorization", "").partition(" ")[2] or None
 
 
 async def note_response(response: httpx2.Response) -> None:
     if (delivery := current.get()) and response.request.method == "POST":
         delivery.status = response.status_code
-        delivery.accepted |= not delivery.refused
+        delivery.accepted |= not delivery.refused or await _is_the_calls_own_error(response)
+
+
+async def _is_the_calls_own_error(response: httpx2.Response) -> bool:
+    """Some servers put a tool's failure in the HTTP status too. That tool did run."""
+    if response.status_code in (401, 403, 429) or "json" not in response.headers.get("content-type", ""):
+        return False
+    try:
+        answer, asked = json.loads(await response.aread()), json.loads(response.request.content)
+        return answer["id"] == asked["id"] and "session" not in str(answer["error"]).lower()
+    except (ValueError, KeyError, TypeError):
+        return False
 
 
 class WatchedWrites:

@@ -1,6 +1,7 @@
 """What a run does about a server that it cannot use: wait, fail, or go on and tell the model."""
 
 import time
+from itertools import takewhile
 
 from covey.journal import ServerFailed, ServerSkipped
 from covey.store.connections import want_connection
@@ -41,6 +42,8 @@ def _to_consent(stretch: Stretch, server: McpServer, trouble: NeedsConsent) -> P
         return str(trouble)
     if agent.on_missing_connection == "fail":
         return Failed("connection_required", f"The user must connect the MCP server {server.name!r}, or grant it more.")
+    if _outage_so_far(stretch, server):  # It has answered, so the wait for a person is no part of an outage.
+        stretch.record(ServerFailed(server.name, str(trouble), time.time(), None))
     connection = server.connection_of(owner_of(stretch))
     params = {key: value[:2000] for key, value in (challenge.params if challenge else {}).items() if key in _KEPT}
     configured = server.config.oauth and server.config.oauth.scopes
@@ -53,7 +56,7 @@ def _to_consent(stretch: Stretch, server: McpServer, trouble: NeedsConsent) -> P
 
 
 def _to_outage(stretch: Stretch, server: McpServer, trouble: ServerDown, listing: bool) -> Parked | Failed | str:
-    now, earlier = time.time(), [step for step in stretch.history.server_failures if step.server == server.name]
+    now, earlier = time.time(), _outage_so_far(stretch, server)
     lasting = not trouble.transient or (earlier and now - earlier[0].failed_at >= server.config.retry_for)
     retry_at = None if lasting else now + backoff(len(earlier))
     stretch.record(ServerFailed(server.name, str(trouble), now, retry_at))
@@ -62,3 +65,8 @@ def _to_outage(stretch: Stretch, server: McpServer, trouble: ServerDown, listing
     if listing and stretch.agent.on_server_error == "fail":
         return Failed("server_unavailable", f"The MCP server {server.name!r} cannot be used: {trouble}")
     return f"It failed: {trouble}"
+
+
+def _outage_so_far(stretch: Stretch, server: McpServer) -> list[ServerFailed]:
+    own = [step for step in stretch.history.server_failures if step.server == server.name]
+    return list(takewhile(lambda step: step.retry_at, reversed(own)))[::-1]

@@ -24,10 +24,11 @@ def is_lost_answer(error: MCPError) -> bool:
 
 
 def challenge_in(result: mcp_types.CallToolResult, server_url: str) -> Challenge | None:
+    """Only in an error. A result that succeeded has had its effect, whatever else it asks for."""
     found = (result.meta or {}).get("mcp/www_authenticate")
     header = ", ".join(item for item in (found if isinstance(found, list) else [found]) if isinstance(item, str))
     response = httpx2.Response(401, headers={b"WWW-Authenticate": header.strip("'").encode(errors="replace")})
-    return Challenge.from_response(response, server_url) if header else None
+    return Challenge.from_response(response, server_url) if header and result.is_error else None
 
 
 def convert(result: mcp_types.CallToolResult, delivery: Delivery) -> Result:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from mcp import MCPError
 from mcp import types as mcp_types
-from mcp.client.oauth import AuthorizationRequiredError, Challenge
+from mcp.client.oauth import AuthorizationRequiredError, Challenge, OAuthError
 from mcp.shared.exceptions import ConnectionClosedError
 
 from covey.backend import Backend
@@ -137,28 +137,42 @@ class McpServer:
                     await session.client()
             except Exception as error:
                 self._pool.retire(holder, session)
-                raise trouble_of(error, session.opening, session.generation, stderr) from None
+                trouble = trouble_of(error, session.opening, session.generation, stderr)
+                raise await self._unless_granted(owner, trouble, session.opening) from None
             undo = current.set(delivery := Delivery())
             try:
                 return await request(session, delivery)
             except _Replaced as replaced:
-                raise _TryAgain(NeedsConsent(generation, replaced.challenge)) from None
+                refused = ServerDown("it refuses the application's token", transient=False)
+                asks = NeedsConsent(generation, replaced.challenge)
+                raise _TryAgain(asks if self.config.needs_consent else refused) from None
             except Exception as error:
                 if timed and isinstance(error, TimeoutError):
+                    session.forget_catalogue()  # The listing that follows shows whether the whole server hangs.
                     raise
                 # Some servers answer 400, not 404, for a session that they have forgotten.
-                forgotten = delivery.had_session and delivery.status in (400, 404)
-                if stale := forgotten or isinstance(error, ConnectionClosedError) or not session.usable:
+                forgotten = delivery.had_session and not delivery.accepted and delivery.status in (400, 404)
+                if stale := forgotten or isinstance(error, ConnectionClosedError | TimeoutError) or not session.usable:
                     self._pool.retire(holder, session)
                 failed = delivery.status is not None and (delivery.status >= 500 or delivery.status in (401, 408, 429))
                 if isinstance(error, MCPError) and not (stale or failed or results.is_lost_answer(error)):
                     raise ToolError(explain(error, delivery, None)) from None
                 if not (repeatable or delivery.never_ran(error)):
                     raise OutcomeUnknown(explain(error, delivery, stderr)) from None
-                trouble = trouble_of(error, delivery, generation, stderr)
+                trouble = await self._unless_granted(owner, trouble_of(error, delivery, generation, stderr), delivery)
                 raise _TryAgain(trouble) if stale else trouble from None
             finally:
                 current.reset(undo)
+
+    async def _unless_granted(self, owner: Owner, trouble: Trouble, delivery: Delivery) -> Trouble:
+        """If the token that was refused has the scopes that the server asks for, asking the user again cannot help."""
+        challenge = trouble.challenge if isinstance(trouble, NeedsConsent) else None
+        if self._oauth and challenge and challenge.insufficient_scope and challenge.scopes:
+            with suppress(OAuthError):
+                tokens = await self._oauth.auth(*owner).get_tokens()
+                if tokens and tokens.access_token == delivery.token and set(challenge.scopes) <= set(tokens.scopes):
+                    return ServerDown("it refuses a token that has the scopes that it asks for", transient=False)
+        return trouble
 
     async def _replace_token(self, owner: Owner, token: str | None, challenge: Challenge) -> None:
         """Treat a challenge inside a result as the SDK treats one in a header."""

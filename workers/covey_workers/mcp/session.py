@@ -77,7 +77,7 @@ class Session:
         self._catalogue = catalogue if changes == self._changes else None
         return catalogue
 
-    def _forget_catalogue(self) -> None:
+    def forget_catalogue(self) -> None:
         self._catalogue = None
         self._changes += 1
 
@@ -108,7 +108,7 @@ class Session:
 
     async def _hear(self, message: object) -> None:
         if isinstance(message, mcp_types.ToolListChangedNotification):
-            self._forget_catalogue()
+            self.forget_catalogue()
 
     async def _listen(self, client: Client) -> None:
         """From revision 2026-07-28 on, a server announces changes only to those who subscribe."""
@@ -119,9 +119,9 @@ class Session:
             with suppress(Exception):
                 async with client.listen(tools_list_changed=True) as changes:
                     async for _ in changes:
-                        self._forget_catalogue()
+                        self.forget_catalogue()
             await asyncio.sleep(5)
-            self._forget_catalogue()  # Nothing that was missed meanwhile is sent again.
+            self.forget_catalogue()  # Nothing that was missed meanwhile is sent again.
 
 
 def _leaf(error: BaseException) -> BaseException:

@@ -1,6 +1,7 @@
 """What a reply cost."""
 
 from decimal import Decimal
+from typing import Any
 
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.usage import RequestUsage
@@ -12,7 +13,7 @@ from covey.store.ledger import TOKENS, CallStatus, Charge
 
 def charge_for(number: int, reply: ModelResponse, declared: Price | None) -> Charge:
     cost = cost_of(reply, declared)
-    tokens = {name: max(0, getattr(reply.usage, name)) for name in TOKENS}
+    tokens: dict[str, Any] = {name: max(0, getattr(reply.usage, name)) for name in TOKENS}
     return Charge(number, CallStatus.ANSWERED, None if cost is None else to_nanos(cost), **tokens)
 
 
