@@ -14,8 +14,8 @@ from tests.harness.deployment import Deployment
 from tests.harness.mcp_remote import Browser
 from tests.mcp_servers.conftest import mcp_config
 
-# Covey never asks the provider by itself, so the limit on consents is the person's patience.
-CONSENTS = 3
+# The person's patience. It is more than the suite allows, so that any limit is Covey's own.
+CONSENTS = 4
 
 
 def oauth_keys(scenario, context):

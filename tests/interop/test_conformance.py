@@ -11,7 +11,6 @@ import pytest
 
 from tests.harness.deployment import clean_environment
 from tests.harness.services import ROOT
-from tests.interop.conformance_client import CONSENTS
 from tests.interop.node import main_of, node
 
 # Two releases of the suite, under their names in package.json.
@@ -114,8 +113,8 @@ def test_covey_passes_the_scenario(judge, suite, scenario):
     assert (verdict.passed, verdict.faulted) == (True, set())
     if scenario in REFUSALS:
         assert (verdict.status, REFUSALS[scenario] in verdict.log) == ("waiting", True), verdict.log
-    elif scenario == "scope-retry-limit":  # No scope is ever enough. The run parks each time, and does not loop.
-        assert (verdict.status, verdict.pages) == ("waiting", [200] * CONSENTS)
+    elif scenario == "scope-retry-limit":  # No scope is ever enough. Covey sees that after one consent, and stops.
+        assert (verdict.status, verdict.pages) == ("failed", [200])
     else:
         assert (verdict.status, verdict.output) == ("succeeded", '["test"]')
 
