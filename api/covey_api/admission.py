@@ -39,7 +39,7 @@ def admit(config: Config, caller: Caller, request: RunRequest) -> NewRun:
     definition = agent.definition.changed(**_changes(config, agent, request))
     budget_usd = request.budget_usd or agent.budget_usd
     periodic = any(budget.binds(caller.tenant, request.user) for budget in config.budgets.values())
-    _require_prices(config, definition, budgeted=bool(budget_usd or periodic), seen=set())
+    _require_prices(config, caller.tenant, definition, budgeted=bool(budget_usd or periodic))
     return NewRun(
         tenant=caller.tenant,
         agent=request.agent,
@@ -70,18 +70,22 @@ def _changes(config: Config, agent: AgentConfig, request: RunRequest) -> dict[st
     return {field: value for field, value in asked.items() if value is not None}
 
 
-def _require_prices(config: Config, agent: Definition, *, budgeted: bool, seen: set[tuple[str, bool]]) -> None:
+def _require_prices(config: Config, tenant: str, root: Definition, *, budgeted: bool) -> None:
     """Of every model that the tree could call under a budget."""
-    for choice in filter(None, [agent.model, *agent.models] if budgeted else []):
-        for name in config.fallback_chain(choice):
+    pending, seen = [(root, root.model, budgeted)], set()
+    while pending:
+        agent, model, budgeted = entry = pending.pop()
+        if entry in seen:
+            continue
+        seen.add(entry)
+        for name in config.fallback_chain(model or "") if budgeted else ():
             with suppress(ConfigError):  # Only workers have the variable that names it, and they check too.
-                if (model := config.model_named(name)) and dearest(name, model, 1, 1) is None:
+                if (found := config.model_named(name)) and dearest(name, found, 1, 1) is None:
                     raise invalid(unpriced_message(name), "unpriced_model")
-    for name in agent.subagents:
-        child = config.agents[name]
-        if (key := (name, budgeted or child.budget_usd is not None)) not in seen:
-            seen.add(key)
-            _require_prices(config, child.definition, budgeted=key[1], seen=seen)
+        pending += [(agent, choice, budgeted) for choice in agent.models]
+        for child in (config.agents[name] for name in agent.subagents if config.agents[name].granted_to(tenant)):
+            capped = budgeted or child.budget_usd is not None
+            pending += [(child.definition, choice, capped) for choice in (child.model or model, *agent.models)]
 
 
 def idempotency_of(key: str | None, request: RunRequest) -> Idempotency | None:

@@ -106,6 +106,14 @@ class ServerSkipped(Step):
 
 
 @dataclass(frozen=True)
+class BudgetExhausted(Step):
+    """However many budgets and periods the run waits for before its next reply, it gives up at this time."""
+
+    kind = "budget.exhausted"
+    expires_at: float
+
+
+@dataclass(frozen=True)
 class AnswerRejected(Step):
     kind = "answer.rejected"
     feedback: str

@@ -213,3 +213,14 @@ def test_nobody_is_asked_for_a_scope_that_they_have_granted(launch, model, remot
 
     remote.before_call, model.script = refuse, steps(READ)
     assert "refuses a token that has the scopes" in results_of(deployment.client.run("go"))[0]
+
+
+def test_a_fee_that_is_given_back_does_not_wake_a_run_that_waits_for_consent(launch, model, remote):
+    remote.open_listing = True
+    deployment = launch({"r": f'url = "{remote.url}"\nprice_per_call = 1'})
+    model.script = steps([READ, READ])
+    run = deployment.client.run("go", budget_usd="1.5")
+    assert [wait.kind for wait in run.waits] == ["connection"]
+    consent(run.waits[0].url)
+    assert [wait.kind for wait in deployment.client.wait(run.id).waits] == ["budget"]
+    assert len(remote.effects) == 1

@@ -180,19 +180,57 @@ def test_tenant_and_user_budgets_count_earlier_spend_and_are_raised_or_lifted(de
     assert "everyone  -     $0.5  $0.5" in deployment.command("budgets").stdout
     restart_with("")
     assert [deployment.reaches(run, "succeeded").output for run in runs] == ["ok"] * 6
+    restart_with(PERIODS)
+    assert sorted(str(budget.used_usd) for budget in deployment.client.budgets().data) == ["0.3", "0.4", "0.7"]
 
 
-def test_runs_go_on_when_their_period_ends(deploy, postgres, model):
+def test_a_waiting_run_tries_again_when_its_period_ends_or_its_budget_binds_it_no_more(deploy, postgres, model):
     deployment = deploy("postgresql", dear_config(model, PERIODS.replace("0.2", "0.05")))
     [worker] = deployment.start()
     run = deployment.client.run("go")
     worker.end(signal.SIGTERM)
-    # As if the day had ended: the wait's budget is yesterday's, and today's has room.
+    # As if the day had ended: the wait's budget is yesterday's.
     yesterday = f"id = 'budget_old', ends_at = 1 WHERE id = '{run.waits[0].budget_id}'"
     postgres.sql(deployment.database_url, f"UPDATE budgets SET {yesterday}; UPDATE waits SET subject = 'budget_old'")
-    (deployment.folder / "covey.toml").write_text(dear_config(model, PERIODS))
+    deployment.start_worker()
+    [again] = until(lambda: [wait for wait in deployment.client.waits().data if wait.id != run.waits[0].id])
+    assert again.expires_at == run.waits[0].expires_at  # It can never fit, and must not wait for ever.
+    (deployment.folder / "covey.toml").write_text(dear_config(model, PERIODS + 'users = ["someone else"]'))
+    deployment.processes[-1].end(signal.SIGTERM)
     deployment.start_worker()
     assert deployment.reaches(run, "succeeded").output == "ok"
+
+
+def test_what_a_worker_with_an_older_config_spends_is_counted_once_it_has_left(deploy, model):
+    deployment = deploy("postgresql", dear_config(model))
+    [old], hold = deployment.start("--concurrency", 3), Hold()
+    reply = Reply("ok", tokens=TEN_CENTS)
+    model.script = lambda request: hold.then(reply) if request.prompt == "old" else reply
+    for _ in range(3):
+        deployment.client.submit("old", user="ana")
+    until(lambda: len(model.requests) == 3)
+    (deployment.folder / "covey.toml").write_text(dear_config(model, PERIODS))
+    deployment.api.end()
+    deployment.start_api()
+    deployment.start_worker()
+    deployment.client.run("new", user="ana")
+    hold.release()
+    old.end(signal.SIGTERM)
+    until(lambda: [str(budget.used_usd) for budget in deployment.client.budgets().data] == ["0.4", "0.4"])
+
+
+def test_many_users_parking_under_one_tenant_budget_do_not_deadlock(deploy, postgres, model):
+    deployment = deploy("postgresql", dear_config(model, PERIODS.replace("0.5", "100").replace("0.2", "0.35")))
+    deployment.start("--concurrency", 50, workers=2)
+    model.script = lambda _: Reply("ok", tokens=Tokens(1, 10), delay=0.05)
+    with ThreadPoolExecutor(60) as pool:
+        runs = list(pool.map(lambda n: deployment.client.run("go", user=f"user{n % 6}"), range(240)))
+    assert {run.output for run in runs} == {"ok"}
+    assert sorted(str(budget.used_usd) for budget in deployment.client.budgets().data) == ["0.04"] * 6 + ["0.24"]
+    for worker in deployment.workers:
+        worker.end(signal.SIGTERM)  # A connection reports its statistics when it ends.
+    count = "SELECT deadlocks FROM pg_stat_database WHERE datname = current_database()"
+    assert int(postgres.sql(deployment.database_url, count)) <= 2
 
 
 @pytest.mark.parametrize(

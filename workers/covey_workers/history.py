@@ -54,6 +54,7 @@ class History:
         self.failures: list[journal.ModelFailed] = []
         self.server_failures: list[journal.ServerFailed] = []
         """Both since the last reply."""
+        self.budget_wait_ends: float | None = None
         self.skipped_servers: dict[str, str] = {}
         self.measured: dict[str, tuple[int, int]] = dict(forked_from.measured) if forked_from else {}
         """By model: how many of the messages it was last sent, and the tokens that it counted in that request."""
@@ -73,6 +74,8 @@ class History:
                 self.failures.append(step)
             case journal.ServerFailed():
                 self.server_failures.append(step)
+            case journal.BudgetExhausted():
+                self.budget_wait_ends = step.expires_at
             case journal.ServerSkipped():
                 self.skipped_servers[step.server] = step.reason
             case journal.ToolStarted() | journal.ToolParked():
@@ -89,13 +92,13 @@ class History:
                 if self.answer is not None:
                     self.messages.pop()  # The answer that failed the run.
                 self.answer, self.turns_used, self.repairs_used = None, 0, 0
-                self.failures, self.server_failures = [], []
+                self.failures, self.server_failures, self.budget_wait_ends = [], [], None
 
     def _take_reply(self, reply: ModelResponse) -> None:
         self.messages.append(reply)
         self.turn += 1
         self.turns_used += 1
-        self.failures, self.server_failures = [], []
+        self.failures, self.server_failures, self.budget_wait_ends = [], [], None
         parts = reply.tool_calls
         for index, part in enumerate(parts):
             cut_off = reply.finish_reason == "length" and index == len(parts) - 1

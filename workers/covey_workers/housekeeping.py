@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from covey.backend import Backend
 from covey.redaction import describe
 from covey.signals import Topic
-from covey.store import connections, health, leases, secrets, sweeps, topups
+from covey.store import audits, connections, health, leases, secrets, sweeps, topups
 from covey.store.leases import Registration
 from covey_workers.executor import Executor
 from covey_workers.heartbeat import Heartbeat
@@ -23,11 +23,14 @@ _IN_TRANSIT = 3
 
 
 class Housekeeping:
-    def __init__(self, backend: Backend, worker: Registration, executor: Executor, heartbeat: Heartbeat) -> None:
+    def __init__(
+        self, backend: Backend, worker: Registration, executor: Executor, heartbeat: Heartbeat, fleet: set[str]
+    ) -> None:
         self._backend = backend
         self._worker = worker
         self._executor = executor
         self._heartbeat = heartbeat
+        self._fleet = fleet
 
     async def run(self, nudges: Mapping[Topic, asyncio.Event]) -> None:
         store = self._backend.store
@@ -42,7 +45,8 @@ class Housekeeping:
             _every(3, lambda: connections.finish_waking(store)),
             _every(3, self._answer_probes, sooner=nudges[Topic.PROBE]),
             _every(1, self._wake_for_budgets, sooner=nudges[Topic.BUDGET]),
-            _every(30, lambda: topups.stir_budgets(store)),
+            _every(25, lambda: topups.wake_awaited(store, self._backend.config.budgets)),
+            _every(3, self._audit_budgets),
         )
 
     async def _recover_orphans(self) -> bool:
@@ -62,8 +66,16 @@ class Housekeeping:
             more |= await sweeps.republish(backend.store, queue, priority, before, backend.broker.only_roots)
         return more
 
+    async def _audit_budgets(self) -> None:
+        """Whenever a worker has left, since it may have had another config."""
+        if self._backend.config.budgets:
+            fleet = {worker.id for worker in await leases.live_workers(self._backend.store)}
+            if self._fleet - fleet:
+                await audits.audit_budgets(self._backend.store)
+            self._fleet = fleet
+
     async def _wake_for_budgets(self) -> None:
-        await topups.wake_contended(self._backend.store, self._backend.config.caps)
+        await topups.wake_contended(self._backend.store, self._backend.config.budgets)
         await asyncio.sleep(0.02)  # Every settled call nudges, and those just woken need a moment to reserve.
 
     async def _answer_probes(self) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from covey.store.waits import Want
+from covey.types import WaitKind
 
 
 @dataclass(frozen=True)
@@ -43,4 +44,7 @@ def combined(stops: Sequence[Parked | Failed]) -> Parked | Failed | None:
         if isinstance(stop, Failed):
             return stop
         wants += stop.wants
+    # A call that must wait for its server gives its fee back. That room would wake the run only to take it again.
+    if any(want.kind in (WaitKind.CONNECTION, WaitKind.TIMER) for want in wants):
+        wants = [want for want in wants if want.amount is None]
     return Parked(wants) if wants else None

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 
 from covey.config import Config
-from covey.definition import Definition
+from covey.journal import BudgetExhausted
 from covey.money import format_usd, from_nanos, to_nanos
 from covey.store.budgets import Period, Ref, Shortfall
 from covey.store.replay import Assignment
@@ -12,6 +12,7 @@ from covey.store.waits import Want
 from covey.text import dump
 from covey.types import WaitKind
 from covey_workers.outcomes import Failed, Parked
+from covey_workers.stretch import Stretch
 
 
 def budgets_of(config: Config, run: Assignment) -> Sequence[Ref]:
@@ -24,12 +25,14 @@ def budgets_of(config: Config, run: Assignment) -> Sequence[Ref]:
     return refs
 
 
-def react_to(shortfall: Shortfall, agent: Definition) -> Parked | Failed:
+def react_to(shortfall: Shortfall, stretch: Stretch) -> Parked | Failed:
     budget_id, needed, exhausted = shortfall
     if not exhausted:
         return Parked([Want(WaitKind.RESERVATIONS, budget_id, amount=needed)])
     usd = format_usd(from_nanos(needed))
-    if agent.on_budget == "fail":
+    if stretch.agent.on_budget == "fail":
         return Failed("budget_exceeded", f"The next call may cost up to ${usd}, more than is left of {budget_id}.")
+    if stretch.history.budget_wait_ends is None:
+        stretch.record(BudgetExhausted(time.time() + stretch.agent.wait_timeout))
     detail = dump({"budget_id": budget_id, "needed_usd": usd})
-    return Parked([Want(WaitKind.BUDGET, budget_id, time.time() + agent.wait_timeout, detail, needed)])
+    return Parked([Want(WaitKind.BUDGET, budget_id, stretch.history.budget_wait_ends, detail, needed)])

@@ -11,7 +11,7 @@ from covey.backend import Backend
 from covey.errors import CoveyError
 from covey.ids import new_id
 from covey.signals import Signals, Topic
-from covey.store import leases, sweeps
+from covey.store import audits, leases, sweeps
 from covey_workers import readiness
 from covey_workers.consumer import Consumer
 from covey_workers.executor import Executor
@@ -46,9 +46,12 @@ class Worker:
             await sweeps.expire_other_workers(backend.store, me.id)
             while await sweeps.recover_orphans(backend.store, me.id):
                 pass
+        fleet = {worker.id for worker in await leases.live_workers(backend.store)}
+        if backend.config.budgets:
+            await audits.audit_budgets(backend.store)
         heartbeat = Heartbeat(backend.store.location, me, backend.settings)
         consumer = Consumer(backend.broker.app, me.name, me.queues, me.concurrency, executor.execute)
-        housekeeping = asyncio.create_task(Housekeeping(backend, me, executor, heartbeat).run(self._nudges))
+        housekeeping = asyncio.create_task(Housekeeping(backend, me, executor, heartbeat, fleet).run(self._nudges))
         try:
             await _first(consumer.ready, consumer.ended, stop)
             if consumer.ready.is_set():

@@ -21,7 +21,6 @@ from covey.config.tables import (
 from covey.config.variables import expand
 from covey.errors import ConfigError, describe_problems
 from covey.fields import Name
-from covey.money import to_nanos
 
 __all__ = [
     "DEFAULT_QUEUE",
@@ -48,10 +47,6 @@ class Config(Table):
     @property
     def queues(self) -> list[str]:
         return sorted({DEFAULT_QUEUE, *(agent.queue for agent in self.agents.values() if agent.queue)})
-
-    @property
-    def caps(self) -> dict[str, int]:
-        return {name: to_nanos(budget.usd) for name, budget in self.budgets.items()}
 
     def model_named(self, name: str) -> ModelConfig | None:
         """The model behind an alias or a `provider:model` name."""

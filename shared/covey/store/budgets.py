@@ -29,7 +29,7 @@ class Period(NamedTuple):
 class Ref(NamedTuple):
     id: str
     period: Period | None = None
-    """None for a run tree's budget."""
+    """None for a run tree's budget, or to lock one without spending from it."""
 
 
 class Shortfall(NamedTuple):
@@ -49,11 +49,9 @@ class _Locked:
 _ADD = insert_into(budgets)
 _ADD_ONCE = Query(lambda insert: insert(budgets).inline().on_conflict_do_nothing())
 _LOCK = Query(select(budgets).where(among(budgets.c.id, "ids")).order_by(budgets.c.id).with_for_update())
-_SAVE = update_by_key(budgets, ["used"])
-_MARK = update_by_key(budgets, ["contended"])
-_so_far = select(func.sum(func.coalesce(ledger.c.cost, ledger.c.bound))).where(
-    ledger.c.tenant == bindparam("tenant"), ledger.c.at >= bindparam("starts_at")
-)
+_SAVE = update_by_key(budgets, ["used", "contended"])
+COUNTED = func.sum(func.coalesce(ledger.c.cost, ledger.c.bound))
+_so_far = select(COUNTED).where(ledger.c.tenant == bindparam("tenant"), ledger.c.at >= bindparam("starts_at"))
 _TENANT_SO_FAR = Query(_so_far)
 _USER_SO_FAR = Query(_so_far.where(func.coalesce(ledger.c.user_id, word("")) == bindparam("user_id")))
 IN_FLIGHT = Query(
@@ -69,19 +67,21 @@ def of_run(run_id: str) -> str:
 
 def create_for_run(tx: Transaction, run_id: str, tenant: str, cap: int) -> None:
     blank = dict.fromkeys(("name", "user_id", "starts_at", "ends_at"))
-    tx.insert(_ADD, {"id": of_run(run_id), "tenant": tenant, "cap": cap, "used": 0, "contended": False, **blank})
+    tx.insert(
+        _ADD, {"id": of_run(run_id), "tenant": tenant, "cap": cap, "used": 0, "contended": False, "audits": 0, **blank}
+    )
 
 
 async def lock(tx: Transaction, refs: list[Ref]) -> None:
     """Lock every budget that a transaction's operations name, in one order. A new period's row is made here."""
-    periods = {ref.id: ref.period for ref in refs}
+    periods = {ref.id: ref.period for ref in sorted(refs, key=lambda ref: ref.period is not None)}
     rows = await tx.fetch(_LOCK, ids=list(periods))
     if missing := sorted(periods.keys() - {row["id"] for row in rows}):
         for budget_id, period in ((budget_id, periods[budget_id]) for budget_id in missing):
             if period:  # What was spent before the budget was declared counts too.
                 query = _TENANT_SO_FAR if period.user_id is None else _USER_SO_FAR
                 [(used,)] = await tx.fetch(query, **period._asdict())
-                fresh = {"id": budget_id, "cap": None, "used": int(used or 0), "contended": False}
+                fresh = {"id": budget_id, "cap": None, "used": int(used or 0), "contended": False, "audits": 0}
                 tx.insert(_ADD_ONCE, {**period._asdict(), **fresh})
         rows = await tx.fetch(_LOCK, ids=list(periods))
     for row in rows:
@@ -93,7 +93,7 @@ async def lock(tx: Transaction, refs: list[Ref]) -> None:
 
 async def _save(tx: Transaction, _: list[None]) -> None:
     for budget_id, budget in tx.budgets.items():
-        tx.update(_SAVE, {"key_id": budget_id, "used": budget.used})
+        tx.update(_SAVE, {"key_id": budget_id, "used": budget.used, "contended": budget.contended})
 
 
 async def shortfall(tx: Transaction, refs: Sequence[Ref], amount: int) -> Shortfall | None:
@@ -116,9 +116,4 @@ def add(tx: Transaction, refs: Sequence[Ref], amount: int) -> None:
 
 
 def ask_for_sweep(tx: Transaction, budget_id: str) -> None:
-    tx.defer(_mark_contended, budget_id)
-
-
-async def _mark_contended(tx: Transaction, ids: list[str]) -> None:
-    for budget_id in sorted(set(ids)):
-        tx.update(_MARK, {"key_id": budget_id, "contended": True})
+    tx.budgets[budget_id].contended = True

@@ -10,7 +10,7 @@ from sqlalchemy import bindparam, select
 from covey.errors import CoveyError
 from covey.journal import Note
 from covey.store import budgets, connections, endings, groups, ledger, waits
-from covey.store.budgets import Shortfall
+from covey.store.budgets import Ref, Shortfall
 from covey.store.ledger import Attempt, Charge
 from covey.store.moves import enqueue, leave
 from covey.store.sql import Query, insert_into
@@ -106,10 +106,15 @@ async def _room_for_suspect(tx: Transaction, run: RunState, worker_id: str) -> b
 
 
 async def commit_progress(
-    store: Store, claim: Claim, progress: Progress, then: Then | None = None, lock: Sequence[str | None] = ()
+    store: Store,
+    claim: Claim,
+    progress: Progress,
+    then: Then | None = None,
+    lock: Sequence[str | None] = (),
+    awaited: Sequence[Ref] = (),
 ) -> int:
     """Make the progress durable, and do `then` in the same transaction. Returns the journal's length."""
-    seq = await send_progress(store, claim, progress, then, lock)
+    seq = await send_progress(store, claim, progress, then, lock, awaited)
     if seq is None:
         raise Fenced(claim.run_id)
     if isinstance(seq, Shortfall):
@@ -118,7 +123,12 @@ async def commit_progress(
 
 
 def send_progress(
-    store: Store, claim: Claim, progress: Progress, then: Then | None = None, lock: Sequence[str | None] = ()
+    store: Store,
+    claim: Claim,
+    progress: Progress,
+    then: Then | None = None,
+    lock: Sequence[str | None] = (),
+    awaited: Sequence[Ref] = (),
 ) -> Awaitable[int | Shortfall | None]:
     """Takes its place in the order of writes at once, whether or not the result is awaited."""
 
@@ -141,7 +151,7 @@ def send_progress(
         return run.seq
 
     refs = [ref for spending in (*progress.charges, progress.attempt) if spending for ref in spending.hold.budgets]
-    return store.write(apply, [*lock, claim.run_id], budgets=refs, patient=True)
+    return store.write(apply, [*lock, claim.run_id], budgets=[*refs, *awaited], patient=True)
 
 
 async def _begin(tx: Transaction, run: RunState, attempt: Attempt | Charge) -> Shortfall | None:
@@ -189,7 +199,9 @@ async def park_run(store: Store, claim: Claim, progress: Progress, wants: Sequen
             tx.announce(run, "run.waiting")
 
     ancestors = claim.path.split("/") if any(want.kind.on_person for want in wants) else []
-    await commit_progress(store, claim, progress, then, ancestors)
+    await commit_progress(
+        store, claim, progress, then, ancestors, [Ref(want.subject) for want in wants if want.amount is not None]
+    )
 
 
 async def _is_met(tx: Transaction, claim: Claim, run: RunState, want: Want) -> bool:

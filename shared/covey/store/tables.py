@@ -161,6 +161,8 @@ class BudgetRow(Row, table=True):
     used: int = _column(BigInteger)
     # Runs may be waiting that it has room for.
     contended: bool
+    # How often `used` has been corrected from the ledger.
+    audits: int
     # These four are None for a run tree's budget.
     name: str | None = _column(KEY)
     user_id: str | None = _column(KEY)

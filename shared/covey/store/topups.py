@@ -3,12 +3,13 @@
 import time
 from collections.abc import Mapping
 
-from sqlalchemy import Integer, bindparam, literal_column, or_, select, true, update
+from sqlalchemy import Integer, bindparam, literal_column, or_, select, update
 
+from covey.config.budgets import BudgetConfig
 from covey.errors import ApiError, not_found
-from covey.money import from_nanos
+from covey.money import from_nanos, to_nanos
 from covey.store import waits
-from covey.store.budgets import IN_FLIGHT, of_run
+from covey.store.budgets import IN_FLIGHT, Ref, ask_for_sweep, of_run
 from covey.store.database import Record
 from covey.store.sql import Query, update_by_key, word
 from covey.store.store import Store
@@ -18,8 +19,7 @@ from covey.store.transaction import Transaction
 from covey.store.wakes import wake_found
 from covey.types import Budget, Page, WaitKind
 
-Caps = Mapping[str, int]
-"""The cap of each budget that `covey.toml` declares now."""
+Declared = Mapping[str, BudgetConfig]
 
 _BATCH = 200
 _this = budgets.c.id == bindparam("budget")
@@ -42,25 +42,17 @@ _CURRENT = Query(
 _SET_CAP = Query(
     update(budgets)
     .where(_this, budgets.c.tenant == bindparam("of_tenant"))
-    .values(cap=bindparam("new_cap"), contended=true())
+    .values(cap=bindparam("new_cap"))
     .returning(*budgets.c)
 )
 _SHOW_CAP = update_by_key(runs, ["budget"])
 _CONTENDED = Query(select(budgets).where(budgets.c.contended.is_(literal_column("TRUE"))))
-_CALM = Query(
-    update(budgets)
-    .where(_this, budgets.c.used == bindparam("seen"), budgets.c.cap.is_not_distinct_from(bindparam("seen_cap")))
-    .where(~_waiting.where(_reservations).exists())
-    .values(contended=False)
-)
-_STIR = Query(
-    update(budgets)
-    .where(
-        ~budgets.c.contended,
-        budgets.c.id.in_(select(wait_rows.c.subject).where(waits.OPEN, wait_rows.c.amount.is_not(None))),
+_AWAITED = Query(
+    select(budgets).where(
+        budgets.c.id.in_(select(wait_rows.c.subject).where(waits.OPEN, wait_rows.c.amount.is_not(None)))
     )
-    .values(contended=true())
 )
+_STILL_CONTENDED = Query(_waiting.where(or_(_reservations, wait_rows.c.amount <= bindparam("room"))).limit(1))
 _MOVABLE = Query(
     _waiting.where(
         or_(wait_rows.c.amount <= bindparam("room"), _reservations & (wait_rows.c.amount > bindparam("ever")))
@@ -70,11 +62,14 @@ _MOVABLE = Query(
 )
 
 
-def _cap(row: Record, caps: Caps) -> int | None:
-    """None once the budget binds no more: its period is over, or it has left the config."""
-    if row["name"] is not None and (row["name"] not in caps or row["ends_at"] <= time.time()):
+def _cap(row: Record, declared: Declared) -> int | None:
+    """None once the budget binds no more: its period is over, or the config has changed."""
+    if row["name"] is None:
+        return int(row["cap"])
+    budget, holder = declared.get(row["name"]), (row["tenant"], row["user_id"] or None)
+    if budget is None or not budget.binds(*holder) or budget.id_of(row["name"], *holder, time.time()) != row["id"]:
         return None
-    return caps[row["name"]] if row["cap"] is None else int(row["cap"])
+    return to_nanos(budget.usd) if row["cap"] is None else int(row["cap"])
 
 
 def _view(row: Record, cap: int) -> Budget:
@@ -82,10 +77,10 @@ def _view(row: Record, cap: int) -> Budget:
     return Budget.model_validate({**dict(row), **money, "user": row["user_id"] or None})
 
 
-async def list_budgets(store: Store, tenant: str, caps: Caps, limit: int, cursor: str | None) -> Page[Budget]:
+async def list_budgets(store: Store, tenant: str, declared: Declared, limit: int, cursor: str | None) -> Page[Budget]:
     """The days and months under way in which something has been spent or asked for."""
     rows = await store.fetch(_CURRENT, tenant=tenant, now=time.time(), cursor=cursor or "", limit=limit + 1)
-    data = [_view(row, cap) for row in rows[:limit] if (cap := _cap(row, caps)) is not None]
+    data = [_view(row, cap) for row in rows[:limit] if (cap := _cap(row, declared)) is not None]
     return Page(data=data, next_cursor=rows[limit - 1]["id"] if len(rows) > limit else None)
 
 
@@ -98,11 +93,13 @@ async def set_cap(store: Store, tenant: str, budget_id: str, cap: int) -> Budget
             raise not_found("budget", budget_id)
         if rows[0]["name"] is None:
             tx.update(_SHOW_CAP, {"key_id": run_id, "budget": cap})
+        tx.budgets[budget_id].cap = cap
+        ask_for_sweep(tx, budget_id)
         return _view(rows[0], cap)
 
     if not (budget_id.isascii() and budget_id.isprintable()):
         raise not_found("budget", budget_id)
-    return await store.write(apply, [run_id])
+    return await store.write(apply, [run_id], budgets=[Ref(budget_id)])
 
 
 async def set_run_cap(store: Store, tenant: str, run_id: str, cap: int) -> Budget:
@@ -112,24 +109,25 @@ async def set_run_cap(store: Store, tenant: str, run_id: str, cap: int) -> Budge
         raise ApiError(409, "no_budget", f"{run_id} was started without a budget of its own.") from None
 
 
-async def wake_for_budget(store: Store, budget_id: str, caps: Caps) -> None:
+async def wake_for_budget(store: Store, budget_id: str, declared: Declared) -> None:
     for row in await store.fetch(_BY_ID, budget=budget_id):
-        await _wake(store, row, caps)
+        await _wake(store, row, declared)
 
 
-async def wake_contended(store: Store, caps: Caps) -> None:
+async def wake_contended(store: Store, declared: Declared) -> None:
     for row in await store.fetch(_CONTENDED):
-        await _wake(store, row, caps)
+        await _wake(store, row, declared)
 
 
-async def stir_budgets(store: Store) -> None:
-    """Have every budget with a waiting run looked at again: a period may have ended, or the config changed."""
-    await store.write(lambda tx: tx.fetch(_STIR))
+async def wake_awaited(store: Store, declared: Declared) -> None:
+    """Look at every budget with a waiting run: a period may have ended, or the config changed."""
+    for row in await store.fetch(_AWAITED):
+        await _wake(store, row, declared)
 
 
-async def _wake(store: Store, row: Record, caps: Caps) -> None:
+async def _wake(store: Store, row: Record, declared: Declared) -> None:
     """Wake as many runs as fit, and those that waited for reservations and now never will fit."""
-    cap = _cap(row, caps)
+    cap = _cap(row, declared)
     room = 2**62 if cap is None else cap - row["used"]
     [(in_flight,)] = await store.fetch(IN_FLIGHT, id=row["id"])
     ever, woke = room + int(in_flight), False
@@ -145,6 +143,13 @@ async def _wake(store: Store, row: Record, caps: Caps) -> None:
             break
         await wake_found(store, chosen)
         woke = True
-    # Those just woken have not reserved yet, and may leave room for others once they have settled.
-    if not woke and not in_flight:
-        await store.write(lambda tx: tx.fetch(_CALM, budget=row["id"], seen=row["used"], seen_cap=row["cap"]))
+
+    async def mark(tx: Transaction) -> None:
+        # Under the lock, since a run may have parked, or the cap been raised, since `row` was read.
+        [fresh], budget = await tx.fetch(_BY_ID, budget=row["id"]), tx.budgets[row["id"]]
+        left = 2**62 if (now := _cap(fresh, declared)) is None else now - budget.used
+        # Those just woken have not reserved yet, and calls in flight may leave room when they settle.
+        budget.contended = woke or bool(await tx.fetch(_STILL_CONTENDED, budget=row["id"], room=left))
+
+    if woke != bool(row["contended"]) and (woke or not in_flight):
+        await store.write(mark, budgets=[Ref(row["id"])])

@@ -46,7 +46,7 @@ class McpTool:
                         fee = await stretch.recorder.prepay(server.config.price_per_call)
                     return await server.call(owner_of(stretch), self._tool, arguments, seconds)
             except OverBudget as over:
-                return react_to(over.shortfall, stretch.agent)
+                return react_to(over.shortfall, stretch)
             except (NeedsConsent, ServerDown) as trouble:
                 if fee:
                     stretch.recorder.refund(fee)

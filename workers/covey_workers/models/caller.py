@@ -53,7 +53,7 @@ class ModelCaller:
         try:
             attempt = await stretch.recorder.begin_model_call(endpoint.model_id, hold)
         except OverBudget as over:
-            return react_to(over.shortfall, stretch.agent)
+            return react_to(over.shortfall, stretch)
         await self._call(stretch, endpoint, toolbox, attempt)
         return None
 

@@ -23,6 +23,7 @@ def upgrade() -> None:
         sa.Column("cap", sa.BigInteger(), nullable=True),
         sa.Column("used", sa.BigInteger(), nullable=False),
         sa.Column("contended", sa.Boolean(), nullable=False),
+        sa.Column("audits", sa.Integer(), nullable=False),
         sa.Column("name", KEY, nullable=True),
         sa.Column("user_id", KEY, nullable=True),
         sa.Column("starts_at", sa.Double(), nullable=True),
