@@ -8,6 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.__main__ import cpu_seconds
 from covey import AsyncClient
 from covey.testing import Call, ScriptedModel
 from tests.harness.deployment import Deployment
@@ -84,6 +85,9 @@ def first_resume(deployment, user):
 
 def measure(deployment):
     client, command = deployment.client, deployment.command
+    before = cpu_seconds(deployment.workers)
+    time.sleep(10)
+    print(f"{'An idle worker':62}{(cpu_seconds(deployment.workers) - before) * 10:9.1f} % of a core, over 10 s")
     timed("SDK: a run of one model call", lambda: client.run("add 0"), 50)
     timed("HTTP: the same", lambda: deployment.http.post("/v1/runs?wait=60", json={"input": "add 0"}), 50)
     timed("CLI: the same", lambda: command("run", "add 0"), 5)
