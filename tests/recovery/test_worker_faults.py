@@ -140,11 +140,12 @@ def test_a_step_that_outlasts_the_drain_timeout_is_handed_on_at_once(deploy, mod
 def test_a_run_that_kills_its_workers_fails_and_its_neighbours_do_not(deploy, model):
     deployment = deploy("sqlite")
     [server] = deployment.start()
-    hold = Hold()
-    model.script = lambda request: Call("crash") if request.prompt == "poison" else hold.then("fine")
+    hold, fuse = Hold(), Hold()
+    model.script = lambda request: fuse.then(Call("crash")) if request.prompt == "poison" else hold.then("fine")
     neighbours = [deployment.client.submit("innocent") for _ in range(4)]
     until(lambda: len(model.requests) == 4)
     poison = deployment.client.submit("poison")
+    fuse.release()
     port = deployment.url.rpartition(":")[2]
     for crashes in range(1, 6):
         assert server.wait(60) == -signal.SIGKILL

@@ -33,7 +33,7 @@ def test_a_schema_comes_from_the_signature_and_the_docstring(covey, model):
         ('{"path": "/tm', "not valid JSON"),
         ("null", "must be a JSON object"),
         ("[]", "must be a JSON object"),
-        ("[" * 5000, "nested more than"),
+        ("[" * 5000 + "]" * 5000, "nested more than"),
         ("{}", "path: Field required"),
         ('{"path": 3}', "path: Input should be a valid string"),
         ('{"path": "x", "more": 1}', "more: unknown key"),

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
@@ -68,8 +69,10 @@ class Consumer:
 
     async def stop(self) -> None:
         state.should_stop = 0
-        self._soon(lambda: None)
-        await asyncio.wait([asyncio.create_task(self.ended.wait())], timeout=2)
+        deadline = time.monotonic() + 2
+        while not self.ended.is_set() and time.monotonic() < deadline:
+            self._soon(lambda: None)  # More than once: Celery's loop waits for messages again after it has noticed.
+            await asyncio.sleep(0.01)
 
     def _soon(self, action: Callable[[], Any]) -> None:
         self._controller.consumer.call_soon(action)

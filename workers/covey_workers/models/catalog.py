@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -63,11 +64,16 @@ class Catalog:
             advice = f"Install Covey's `{extra}` extra: covey[{extra}]." if extra else redaction.describe(error)
             raise ConfigError(f"The provider of model {name!r} is not installed. {advice}") from None
         except (UserError, ValueError) as error:
-            raise ConfigError(f"Model {name!r} cannot be used: {redaction.diagnostic(str(error))}") from None
+            cause = re.sub(
+                r" or pass it via .*", ".", redaction.diagnostic(str(error))
+            )  # The rest is for library users.
+            raise ConfigError(f"Model {name!r} cannot be used: {cause}") from None
         # The SDK's own retries would bypass the ledger and the cool-down.
         client = getattr(model.provider, "client", None)
         if hasattr(client, "max_retries"):
             client.max_retries = 0  # type: ignore[union-attr]
+        elif model.system == "cohere":  # Its client takes this only per request.
+            settings = {"max_retries": 0, **settings}
         return Endpoint(name, model_id, model, settings, config)
 
     def _provider(self, name: str, options: dict[str, Any]) -> Provider[Any]:
