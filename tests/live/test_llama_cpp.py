@@ -33,7 +33,8 @@ def llama():
             weights.with_suffix(".tmp"),
         )
         weights.with_suffix(".tmp").rename(weights)
-    options = ["--host", "127.0.0.1", "--port", str(port), "-c", "4096", "--log-disable"]
+    # The temperature is set here because the current Anthropic format cannot carry one.
+    options = ["--host", "127.0.0.1", "--port", str(port), "-c", "4096", "--temp", "0", "--log-disable"]
     template = ["--jinja", "--chat-template-file", Path(__file__).with_name("tools.jinja")]
 
     def healthy():
@@ -69,7 +70,6 @@ model = "{provider}:smollm2"
 base_url = "{llama}{path}"
 api_key = "none"
 price = {{ input = 1, output = 2 }}
-settings = {{ temperature = 0 }}
 retry_for = 1
 """
     folder = tmp_path_factory.mktemp("live")
