@@ -16,3 +16,8 @@ def new_id(prefix: str) -> str:
 def call_id(run_id: str, turn: int, index: int) -> str:
     """A tool call's id, the same on every replay. Providers' own ids are not always unique."""
     return f"call_{run_id.removeprefix('run_')}_{turn}_{index}"
+
+
+def may_be_id(text: str) -> bool:
+    """False for text from a caller that names nothing, and that a database might refuse even to look up."""
+    return text.isascii() and text.isprintable()

@@ -19,17 +19,17 @@ def dearest(name: str, model: ModelConfig, input_tokens: int, output_tokens: int
     model_id, base_url = declared if name == model.model else expand(declared, f"models.{name}")
     provider, _, model_name = str(model_id).partition(":")
     tier = next((value for key, value in model.settings.items() if key.endswith("service_tier")), None)
-    context: Any = {"service_tier": tier} if tier else None
+    contexts: list[Any] = [None, {"service_tier": tier}] if tier else [None]
     written = {"cache_write_tokens": input_tokens}
-    kinds = [{}, written, {**written, "cache_write_1h_tokens": input_tokens}][: 2 + ("1h" in str(model.settings))]
+    kinds = [{}, written]
+    if "1h" in str(model.settings):
+        kinds.append({**written, "cache_write_1h_tokens": input_tokens})
+    usages = [Usage(input_tokens=input_tokens, output_tokens=output_tokens, **kind) for kind in kinds]
     # In the order in which the reply will be priced: by the endpoint, then by the provider's name.
-    places: list[Any] = [*[{"provider_api_url": base_url}] * bool(base_url), {"provider_id": provider}]
-    for place in places:
+    places: list[Any] = [{"provider_api_url": base_url}] if base_url else []
+    for place in (*places, {"provider_id": provider}):
         with suppress(LookupError):
-            usages = [Usage(input_tokens=input_tokens, output_tokens=output_tokens, **kind) for kind in kinds]
-            prices = [
-                calc_price(usage, model_name, price_context=c, **place) for usage in usages for c in (None, context)
-            ]
+            prices = [calc_price(usage, model_name, price_context=c, **place) for usage in usages for c in contexts]
             return max(Decimal(price.total_price) for price in prices)
     return None
 

@@ -77,8 +77,8 @@ async def lock(tx: Transaction, refs: list[Ref]) -> None:
     periods = {ref.id: ref.period for ref in sorted(refs, key=lambda ref: ref.period is not None)}
     rows = await tx.fetch(_LOCK, ids=list(periods))
     if missing := sorted(periods.keys() - {row["id"] for row in rows}):
-        for budget_id, period in ((budget_id, periods[budget_id]) for budget_id in missing):
-            if period:  # What was spent before the budget was declared counts too.
+        for budget_id in missing:
+            if period := periods[budget_id]:  # What was spent before the budget was declared counts too.
                 query = _TENANT_SO_FAR if period.user_id is None else _USER_SO_FAR
                 [(used,)] = await tx.fetch(query, **period._asdict())
                 fresh = {"id": budget_id, "cap": None, "used": int(used or 0), "contended": False, "audits": 0}

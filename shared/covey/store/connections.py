@@ -9,6 +9,7 @@ from functools import cache
 from pydantic_core import from_json
 from sqlalchemy import Integer, bindparam, select, update
 
+from covey.ids import may_be_id
 from covey.journal import ServerSkipped
 from covey.store import waits
 from covey.store.database import Record
@@ -103,7 +104,7 @@ async def add_connection(store: Store, connection: str, tenant: str, user: str |
 
 
 async def read_connection(store: Store, connection: str) -> Record | None:
-    return await store.load(_by_id, connection) if connection.isascii() and connection.isprintable() else None
+    return await store.load(_by_id, connection) if may_be_id(connection) else None
 
 
 async def _by_id(store: Store, ids: list[str]) -> Sequence[Record | None]:

@@ -5,6 +5,7 @@ from functools import cache
 from sqlalchemy import Integer, bindparam, select
 
 from covey.errors import ApiError, invalid, not_found
+from covey.ids import may_be_id
 from covey.journal import ServerSkipped
 from covey.store import waits
 from covey.store.database import Record
@@ -18,9 +19,7 @@ _BY_ID = Query(select(wait_rows).where(wait_rows.c.id == bindparam("id"), waits.
 
 
 async def read_wait(store: Store, wait_id: str) -> Record | None:
-    return next(
-        iter(await store.fetch(_BY_ID, id=wait_id) if wait_id.isascii() and wait_id.isprintable() else ()), None
-    )
+    return next(iter(await store.fetch(_BY_ID, id=wait_id) if may_be_id(wait_id) else ()), None)
 
 
 async def list_waits(store: Store, tenant: str, user: str | None, limit: int, cursor: str | None) -> Page[Wait]:

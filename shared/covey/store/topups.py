@@ -7,6 +7,7 @@ from sqlalchemy import Integer, bindparam, literal_column, or_, select, update
 
 from covey.config.budgets import BudgetConfig
 from covey.errors import ApiError, not_found
+from covey.ids import may_be_id
 from covey.money import from_nanos, to_nanos
 from covey.store import waits
 from covey.store.budgets import IN_FLIGHT, Ref, ask_for_sweep, of_run
@@ -72,6 +73,11 @@ def _cap(row: Record, declared: Declared) -> int | None:
     return to_nanos(budget.usd) if row["cap"] is None else int(row["cap"])
 
 
+def _room(row: Record, declared: Declared, used: int) -> int:
+    cap = _cap(row, declared)
+    return 2**62 if cap is None else cap - used
+
+
 def _view(row: Record, cap: int) -> Budget:
     money = {"budget_usd": from_nanos(cap), "used_usd": from_nanos(row["used"])}
     return Budget.model_validate({**dict(row), **money, "user": row["user_id"] or None})
@@ -97,7 +103,7 @@ async def set_cap(store: Store, tenant: str, budget_id: str, cap: int) -> Budget
         ask_for_sweep(tx, budget_id)
         return _view(rows[0], cap)
 
-    if not (budget_id.isascii() and budget_id.isprintable()):
+    if not may_be_id(budget_id):
         raise not_found("budget", budget_id)
     return await store.write(apply, [run_id], budgets=[Ref(budget_id)])
 
@@ -127,8 +133,7 @@ async def wake_awaited(store: Store, declared: Declared) -> None:
 
 async def _wake(store: Store, row: Record, declared: Declared) -> None:
     """Wake as many runs as fit, and those that waited for reservations and now never will fit."""
-    cap = _cap(row, declared)
-    room = 2**62 if cap is None else cap - row["used"]
+    room = _room(row, declared, row["used"])
     [(in_flight,)] = await store.fetch(IN_FLIGHT, id=row["id"])
     ever, woke = room + int(in_flight), False
     while True:
@@ -147,7 +152,7 @@ async def _wake(store: Store, row: Record, declared: Declared) -> None:
     async def mark(tx: Transaction) -> None:
         # Under the lock, since a run may have parked, or the cap been raised, since `row` was read.
         [fresh], budget = await tx.fetch(_BY_ID, budget=row["id"]), tx.budgets[row["id"]]
-        left = 2**62 if (now := _cap(fresh, declared)) is None else now - budget.used
+        left = _room(fresh, declared, budget.used)
         # Those just woken have not reserved yet, and calls in flight may leave room when they settle.
         budget.contended = woke or bool(await tx.fetch(_STILL_CONTENDED, budget=row["id"], room=left))
 

@@ -10,6 +10,7 @@ from pydantic_core import from_json
 from sqlalchemy import Integer, bindparam, func, or_, select, true
 
 from covey.errors import not_found
+from covey.ids import may_be_id
 from covey.money import from_nanos
 from covey.store import waits
 from covey.store.database import Record
@@ -57,7 +58,7 @@ class RunFilter:
 
 
 async def get_run(store: Store, tenant: str, run_id: str) -> Run:
-    run = await store.load(_runs_by_id, run_id) if run_id.isascii() and run_id.isprintable() else None
+    run = await store.load(_runs_by_id, run_id) if may_be_id(run_id) else None
     if run is None or run.tenant != tenant:
         raise not_found("run", run_id)
     return run
