@@ -58,6 +58,9 @@ def covey(request, running, model):
     deployment = running(request.param)
     tracebacks = deployment.logs.count("Traceback")
     yield deployment
+    for batch in deployment.client.batches().data:
+        if batch.finished_at is None:
+            deployment.client.cancel_batch(batch.id)
     for status in ("queued", "running", "waiting"):
         for run in deployment.client.runs(status=status, limit=1000).data:
             deployment.client.cancel(run.id)

@@ -1,10 +1,11 @@
 """Decides what a request may run. A caller picks among what `covey.toml` offers, and may only tighten its limits."""
 
-import hashlib
 import json
 import time
 from contextlib import suppress
 from typing import Any
+
+from pydantic import BaseModel
 
 from covey.config import DEFAULT_QUEUE, AgentConfig, Config
 from covey.definition import Definition
@@ -12,7 +13,7 @@ from covey.errors import ConfigError, invalid
 from covey.prices import dearest, unpriced_message
 from covey.schemas import check_schema
 from covey.store.submissions import Idempotency, NewRun
-from covey.text import dump
+from covey.text import digest_of, dump
 from covey.types import RunRequest
 from covey_api.access import Caller
 
@@ -20,7 +21,8 @@ MAX_SETTING_BYTES = 65_536
 _FURTHEST_START = 10 * 366 * 86_400
 
 
-def admit(config: Config, caller: Caller, request: RunRequest) -> NewRun:
+def admit(config: Config, caller: Caller, request: RunRequest, *, budgeted: bool = False) -> NewRun:
+    """`budgeted`: a budget applies that the request does not show."""
     agent = config.agents.get(request.agent)
     if agent is None or not agent.granted_to(caller.tenant):
         offered = ", ".join(name for name, agent in config.agents.items() if agent.granted_to(caller.tenant))
@@ -39,7 +41,7 @@ def admit(config: Config, caller: Caller, request: RunRequest) -> NewRun:
     definition = agent.definition.changed(**_changes(config, agent, request))
     budget_usd = request.budget_usd or agent.budget_usd
     periodic = any(budget.binds(caller.tenant, request.user) for budget in config.budgets.values())
-    _require_prices(config, caller.tenant, definition, budgeted=bool(budget_usd or periodic))
+    require_prices(config, caller.tenant, definition, budgeted=bool(budgeted or budget_usd or periodic))
     return NewRun(
         tenant=caller.tenant,
         agent=request.agent,
@@ -52,6 +54,7 @@ def admit(config: Config, caller: Caller, request: RunRequest) -> NewRun:
         timeout=request.timeout or agent.timeout,
         stream=request.stream,
         metadata=request.metadata,
+        files=request.files,
     )
 
 
@@ -70,7 +73,7 @@ def _changes(config: Config, agent: AgentConfig, request: RunRequest) -> dict[st
     return {field: value for field, value in asked.items() if value is not None}
 
 
-def _require_prices(config: Config, tenant: str, root: Definition, *, budgeted: bool) -> None:
+def require_prices(config: Config, tenant: str, root: Definition, *, budgeted: bool) -> None:
     """Of every model that the tree could call under a budget."""
     pending, seen = [(root, root.model, budgeted)], set()
     while pending:
@@ -80,18 +83,18 @@ def _require_prices(config: Config, tenant: str, root: Definition, *, budgeted: 
         seen.add(entry)
         for name in config.fallback_chain(model or "") if budgeted else ():
             with suppress(ConfigError):  # Only workers have the variable that names it, and they check too.
-                if (found := config.model_named(name)) and dearest(name, found, 1, 1) is None:
-                    raise invalid(unpriced_message(name), "unpriced_model")
+                if (found := config.model_named(name)) and dearest(name, found, 1, 1, agent.searches) is None:
+                    raise invalid(unpriced_message(name, agent.searches), "unpriced_model")
         pending += [(agent, choice, budgeted) for choice in agent.models]
         for child in (config.agents[name] for name in agent.subagents if config.agents[name].granted_to(tenant)):
             capped = budgeted or child.budget_usd is not None
             pending += [(child.definition, choice, capped) for choice in (child.model or model, *agent.models)]
 
 
-def idempotency_of(key: str | None, request: RunRequest) -> Idempotency | None:
+def idempotency_of(key: str | None, request: BaseModel, content_digest: str = "") -> Idempotency | None:
     if key is None:
         return None
     if not (0 < len(key) <= 255 and key.isascii() and key.isprintable()):
         raise invalid("Idempotency-Key: must be 1 to 255 printable ASCII characters.")
     canonical = json.dumps(request.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
-    return Idempotency(key, hashlib.sha256(canonical.encode()).hexdigest()[:32])
+    return Idempotency(key, digest_of(canonical + content_digest))

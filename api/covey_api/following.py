@@ -1,18 +1,21 @@
-"""Waits for runs to move: on signals, with a slow poll of SQL behind them."""
+"""Waits for runs and batches to move: on signals, with a slow poll of SQL behind them."""
 
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from covey.backend import Backend
 from covey.signals import Topic
 from covey.store import replay, views
 from covey.store.database import Unavailable
 from covey.types import Event, Run
+from covey.types.batches import Batch
 from covey_api.transcript import event_of
+
+Job = TypeVar("Job", Run, Batch)
 
 _POLL_SECONDS = 3
 _PAGE = 200
@@ -61,23 +64,25 @@ class Following:
             for inbox in inboxes:
                 inbox.ring()
 
-    async def settled(self, tenant: str, run_id: str, seconds: float, known: Callable[[], Run] | None = None) -> Run:
-        """The run once it is settled, or as it stands after `seconds`.
+    async def settled(
+        self, job_id: str, read: Callable[[], Awaitable[Job]], seconds: float, known: Callable[[], Job] | None = None
+    ) -> Job:
+        """The run or batch once it is settled, or as it stands after `seconds`.
 
-        If the database goes away, the run as it was last seen or `known`. An error would hide that it was accepted.
+        If the database goes away, it as it was last seen or `known`. An error would hide that it was accepted.
         """
-        deadline, run = time.monotonic() + seconds, None
-        with _inbox(self._polls, run_id) as inbox:
+        deadline, job = time.monotonic() + seconds, None
+        with _inbox(self._polls, job_id) as inbox:
             while True:
                 try:
-                    run = await views.get_run(self._store, tenant, run_id)
+                    job = await read()
                 except Unavailable:
-                    if last := run or (known and known()):
+                    if last := job or (known and known()):
                         return last
                     raise
                 left = deadline - time.monotonic()
-                if run.settled or left <= 0.001 or self._closing:
-                    return run
+                if job.settled or left <= 0.001 or self._closing:
+                    return job
                 await inbox.wait(min(left, _POLL_SECONDS))
 
     async def events(self, tenant: str, run_id: str, after: int) -> AsyncIterator[Event]:

@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import Query
 from pydantic import BeforeValidator
 
-WaitSeconds = Annotated[float, Query(ge=0, le=60, description="Seconds to wait for the run to settle")]
+WaitSeconds = Annotated[float, Query(ge=0, le=60, description="Seconds to wait for it to end, or to need a person")]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Cursor = Annotated[str | None, Query(pattern=r"^[a-z]+_[0-9a-f]{1,40}$")]
 

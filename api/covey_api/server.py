@@ -16,7 +16,7 @@ from covey.errors import ConfigError
 from covey_api import problems
 from covey_api.access import RequireKey
 from covey_api.following import Following
-from covey_api.routes import budgets, connections, costs, fleet, runs, servers, waits
+from covey_api.routes import batches, budgets, connections, costs, files, fleet, runs, servers, waits
 from covey_api.services import Services
 
 
@@ -32,7 +32,7 @@ def create_app(backend: Backend, own_url: str) -> FastAPI:
     )
     app.add_middleware(RequireKey, operator_key=backend.settings.api_key)
     problems.install(app)
-    for module in (runs, budgets, waits, connections, servers, costs, fleet):
+    for module in (runs, batches, files, budgets, waits, connections, servers, costs, fleet):
         app.include_router(module.router)
     if any(server.needs_consent for server in backend.config.mcp.values()):
         from covey_api.pages import connect  # It imports the MCP SDK, which is slow to load.

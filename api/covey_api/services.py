@@ -10,9 +10,13 @@ from covey.backend import Backend
 from covey.config import Config
 from covey.connections.consent import Consent
 from covey.connections.links import Links
-from covey.errors import ConfigError
+from covey.errors import ConfigError, invalid
 from covey.store import Store
-from covey.types import Wait, WaitKind
+from covey.store.submissions import NewRun
+from covey.types import RunRequest, Wait, WaitKind
+from covey_api.access import Caller
+from covey_api.admission import admit
+from covey_api.attachments import require_files
 from covey_api.following import Following
 
 
@@ -25,6 +29,16 @@ class Services:
     public_url: str
     links: Links
     consent: Consent
+
+    async def admit(self, caller: Caller, request: RunRequest, *, budgeted: bool = False) -> NewRun:
+        new = admit(self.config, caller, request, budgeted=budgeted)
+        if not self.backend.settings.cluster and new.queue not in (served := self.config.queues):
+            raise invalid(
+                f"queue: an embedded server serves only the queues that its agents name: {', '.join(served)}."
+            )
+        if new.files:
+            await require_files(self.store, caller.tenant, new.files)
+        return new
 
     async def add_links(self, waits: Iterable[Wait]) -> None:
         """Links exist only in answers to their owner. They are in no row, event or log."""

@@ -24,14 +24,14 @@ _ELECTION_SECONDS = 60
 
 
 @contextmanager
-def connect(*, work: bool = False, lasting: bool = False) -> Iterator[Client]:
+def connect(*, work: bool = False, lasting: bool = False, retry_for: float = 30) -> Iterator[Client]:
     """`work`: the command needs runs to move. `lasting`: they must go on moving after it has exited."""
     settings = load_settings()
     if settings.url is None and settings.cluster:
         raise ConfigError("In cluster mode, set COVEY_URL to the address of `covey api`.")
     embedded = None if settings.url else _Embedded(settings, work, lasting)
     try:
-        with Client(locate=embedded.locate if embedded else None) as client:
+        with Client(retry_for=retry_for, locate=embedded.locate if embedded else None) as client:
             yield client
     finally:
         if embedded:
@@ -40,7 +40,7 @@ def connect(*, work: bool = False, lasting: bool = False) -> Iterator[Client]:
 
 def has_lasting_server() -> bool:
     settings = load_settings()
-    return bool(settings.url or embedded_address(settings.data_dir))
+    return bool(settings.url or ((address := embedded_address(settings.data_dir)) and not address.temporary))
 
 
 class _Embedded:

@@ -8,7 +8,7 @@ from contextlib import suppress
 import typer
 
 from covey.errors import ApiError, ConfigError, CoveyError
-from covey_cli.commands import budgets, costs, mcp, project, runs, servers, waits
+from covey_cli.commands import batches, budgets, costs, mcp, project, runs, servers, waits
 from covey_cli.output import FAILED, MISUSED, plain
 
 app = typer.Typer(
@@ -32,7 +32,7 @@ for command in (
     servers.flower,
 ):
     app.command()(command)
-for name, group in (("runs", runs), ("budgets", budgets), ("mcp", mcp), ("waits", waits)):
+for name, group in (("runs", runs), ("batch", batches), ("budgets", budgets), ("mcp", mcp), ("waits", waits)):
     app.add_typer(group.app, name=name)
 
 
@@ -45,6 +45,13 @@ def main() -> None:
         print(f"Error: {' '.join(plain(str(error)).split())}", file=sys.stderr)
         misuse = isinstance(error, ConfigError) or (isinstance(error, ApiError) and error.status < 500)
         status = MISUSED if misuse else FAILED
+    except BrokenPipeError:
+        status = FAILED
+    except OSError as error:
+        if error.filename is None:
+            raise
+        print(f"Error: Cannot use {plain(str(error.filename))}: {error.strerror}.", file=sys.stderr)
+        status = MISUSED
     except SystemExit as exit_:
         status = exit_.code
     if "covey_cli.process" in sys.modules:

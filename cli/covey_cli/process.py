@@ -63,7 +63,7 @@ class Process:
             if plan := self.worker:
                 from covey_workers.worker import Worker
 
-                backend.broker.only_roots = set() if self.temporary else None
+                backend.broker.only_jobs = set() if self.temporary else None
                 queues = plan.queues or config.queues
                 worker = Worker(backend, queues, plan.concurrency, load=not self.temporary)
             if self.listener:

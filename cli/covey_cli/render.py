@@ -95,6 +95,8 @@ def show_progress(events: Iterator[Event]) -> None:
                 case "model.failed":
                     lines = [f"✗ {data['model']}: {brief(data['message'], 150)}"]
                     doing = "waiting to try the model again"
+                case "model.deferred":
+                    doing = "waiting for the model's rate limit"
                 case "server.failed" | "server.skipped":
                     lines = [f"✗ {data['server']}: {brief(data.get('message') or data['reason'], 150)}"]
                 case _ if _waits_on_person(event):

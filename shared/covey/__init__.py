@@ -8,10 +8,14 @@ if TYPE_CHECKING:
     from covey.errors import ApiError, CoveyError, ToolError, Unreachable
     from covey.tools import Context, tool
     from covey.types import Event, Run, RunStatus
+    from covey.types.batches import Batch, BatchResult, BatchStatus
 
 __all__ = [
     "ApiError",
     "AsyncClient",
+    "Batch",
+    "BatchResult",
+    "BatchStatus",
     "Client",
     "Context",
     "CoveyError",
@@ -27,7 +31,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that `covey --help` and a module of tools do not pay for the HTTP stack.
     if name in __all__:
-        for module in ("errors", "tools", "types", "client"):
+        for module in ("errors", "tools", "types", "types.batches", "client"):
             if found := getattr(import_module(f"covey.{module}"), name, None):
                 return found
     raise AttributeError(f"module 'covey' has no attribute {name!r}")

@@ -30,17 +30,17 @@ class Backend:
 
     def _announce(self, effects: Effects) -> None:
         self.broker.publish(effects.dispatches)
-        if effects.appended:
+        if effects.appended or effects.settled:
             self.signals.send(Topic.PROGRESS, {"appended": effects.appended, "settled": effects.settled})
         if effects.budget_freed:
             self.signals.send(Topic.BUDGET, None)
         if effects.fenced:
             self.signals.send(Topic.FENCED, effects.fenced)
 
-    def attend_to(self, root_id: str) -> None:
-        """A client cares about this tree, so a server that runs only its clients' work takes it on."""
-        if self.broker.only_roots is not None:
-            self.broker.only_roots.add(root_id)
+    def attend_to(self, job_id: str) -> None:
+        """A client cares about this tree or batch, so a server that runs only its clients' work takes it on."""
+        if self.broker.only_jobs is not None:
+            self.broker.only_jobs.add(job_id)
 
 
 @asynccontextmanager

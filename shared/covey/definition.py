@@ -1,12 +1,12 @@
 """An agent as a run pins it: everything that shapes the loop, and no secret."""
 
-import hashlib
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from covey.fields import MCP_TOOLS, Count, Duration, Label
+from covey.fields import MCP_TOOLS, WEB_SEARCH, Count, Duration, Label, matches
+from covey.text import digest_of
 
 
 class AgentFields(BaseModel):
@@ -28,13 +28,33 @@ class AgentFields(BaseModel):
     max_tool_output_bytes: Annotated[int, Field(strict=True, ge=1024, le=16 * 2**20)] = 50_000
     max_depth: Annotated[int, Field(strict=True, ge=0, le=16)] = 2
     max_subagents: Count = 100
+    max_searches: Annotated[int, Field(strict=True, ge=1, le=100)] = 5
     on_budget: Literal["wait", "fail"] = "wait"
     on_missing_connection: Literal["wait", "fail", "skip"] = "wait"
     on_server_error: Literal["fail", "skip"] = "fail"
     wait_timeout: Duration = 7 * 86_400
 
 
-class Definition(AgentFields):
+class Pinned(BaseModel):
+    """Stored once, under the digest of its text."""
+
+    @classmethod
+    def from_text(cls, text: str) -> Self:
+        """It keeps the digest that it was stored under, even if this release would write it otherwise."""
+        pinned = cls.model_validate_json(text)
+        vars(pinned)["json_text"] = text
+        return pinned
+
+    @cached_property
+    def json_text(self) -> str:
+        return self.model_dump_json()
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_of(self.json_text)
+
+
+class Definition(AgentFields, Pinned):
     check_output: bool = True
     """False for a fork, which is shown its parent's schema but does not answer to it."""
     skipped_servers: dict[str, str] = {}
@@ -48,13 +68,10 @@ class Definition(AgentFields):
             servers.setdefault(match[1], []).append(match[2] or "*")
         return servers
 
-    @cached_property
-    def json_text(self) -> str:
-        return self.model_dump_json()
-
-    @cached_property
-    def digest(self) -> str:
-        return hashlib.sha256(self.json_text.encode()).hexdigest()[:32]
+    @property
+    def searches(self) -> int:
+        """The most that one model call may make. The provider runs them, so forbidden ones are not offered."""
+        return self.max_searches if WEB_SEARCH in self.tools and not matches([WEB_SEARCH], self.forbidden_tools) else 0
 
     def __hash__(self) -> int:
         return hash(self.digest)

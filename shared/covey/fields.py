@@ -1,6 +1,8 @@
 """Field types that requests and `covey.toml` share."""
 
 import re
+from collections.abc import Collection
+from fnmatch import fnmatchcase
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
@@ -28,6 +30,10 @@ def _printable(value: str) -> str:
     return value
 
 
+def matches(names: Collection[str], patterns: Collection[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for name in names for pattern in patterns)
+
+
 def is_url(text: str, *schemes: str) -> bool:
     try:
         parts = urlsplit(text)
@@ -38,6 +44,7 @@ def is_url(text: str, *schemes: str) -> bool:
 
 Duration = Annotated[float, Field(gt=0, le=366 * 86400, allow_inf_nan=False), BeforeValidator(_seconds)]
 Label = Annotated[str, Field(min_length=1, max_length=255), AfterValidator(_printable)]
+FAN_OUT, WEB_SEARCH = "fan_out", "web_search"
 MCP_TOOLS = re.compile(r"mcp:([\w-]+)(?:/(.+))?")
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
 Name = Annotated[str, Field(pattern=NAME_PATTERN)]

@@ -59,6 +59,15 @@ class ModelFailed(Step):
 
 
 @dataclass(frozen=True)
+class ModelDeferred(Step):
+    """The model's rate limit has no room for the call before this time."""
+
+    kind = "model.deferred"
+    model: str
+    until: float
+
+
+@dataclass(frozen=True)
 class ToolStarted(Step):
     kind = "tool.started"
     call_id: str

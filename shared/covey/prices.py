@@ -7,12 +7,29 @@ from typing import Any
 from covey.config import ModelConfig, expand
 
 
-def dearest(name: str, model: ModelConfig, input_tokens: int, output_tokens: int) -> Decimal | None:
-    """With all input at its dearest rate. None if the model has no price."""
+def dearest(name: str, model: ModelConfig, input_tokens: int, output_tokens: int, searches: int = 0) -> Decimal | None:
+    """With all input at its dearest rate. None if the model, or its searching, has no price."""
+    if (fee := search_fee(name, model) if searches else 0) is None:
+        return None
     if price := model.price:
         rate = max(price.input, price.cache_write or 0, price.cache_read or 0)
-        return (input_tokens * Decimal(rate) + output_tokens * price.output) / 1_000_000
+        return (input_tokens * Decimal(rate) + output_tokens * price.output) / 1_000_000 + searches * fee
+    written = {"cache_write_tokens": input_tokens}
+    kinds = [{}, written]
+    if "1h" in str(model.settings):
+        kinds.append({**written, "cache_write_1h_tokens": input_tokens})
+    listed = _listed(name, model, [{"input_tokens": input_tokens, "output_tokens": output_tokens, **k} for k in kinds])
+    return None if listed is None else listed + searches * fee
 
+
+def search_fee(name: str, model: ModelConfig) -> Decimal | None:
+    if model.price and model.price.web_search is not None:
+        return model.price.web_search
+    return _listed(name, model, [{"input_tokens": 0, "output_tokens": 0, "web_searches": 1}]) or None
+
+
+def _listed(name: str, model: ModelConfig, usages: list[dict[str, int]]) -> Decimal | None:
+    """The highest list price of these."""
     from genai_prices import Usage, calc_price
 
     declared = [model.model, model.base_url]
@@ -20,19 +37,15 @@ def dearest(name: str, model: ModelConfig, input_tokens: int, output_tokens: int
     provider, _, model_name = str(model_id).partition(":")
     tier = next((value for key, value in model.settings.items() if key.endswith("service_tier")), None)
     contexts: list[Any] = [None, {"service_tier": tier}] if tier else [None]
-    written = {"cache_write_tokens": input_tokens}
-    kinds = [{}, written]
-    if "1h" in str(model.settings):
-        kinds.append({**written, "cache_write_1h_tokens": input_tokens})
-    usages = [Usage(input_tokens=input_tokens, output_tokens=output_tokens, **kind) for kind in kinds]
     # In the order in which the reply will be priced: by the endpoint, then by the provider's name.
     places: list[Any] = [{"provider_api_url": base_url}] if base_url else []
     for place in (*places, {"provider_id": provider}):
         with suppress(LookupError):
-            prices = [calc_price(usage, model_name, price_context=c, **place) for usage in usages for c in contexts]
+            prices = [calc_price(Usage(**u), model_name, price_context=c, **place) for u in usages for c in contexts]
             return max(Decimal(price.total_price) for price in prices)
     return None
 
 
-def unpriced_message(name: str) -> str:
-    return f"A budget applies, and the model {name!r} has no known price. Give it a `price` under [models]."
+def unpriced_message(name: str, searches: int = 0) -> str:
+    advice = "Give it a `price` under [models]" + ", with `web_search` in it" * bool(searches)
+    return f"A budget applies, and the model {name!r} has no known price. {advice}."

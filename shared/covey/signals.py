@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from enum import StrEnum
 from typing import Any, cast
 
@@ -92,6 +92,11 @@ class RedisSignals(Signals):
         except (RedisError, OSError) as error:
             log.debug("Dropped %d signals: %s", len(messages), describe(error))
         return [None] * len(messages)
+
+    def script(self, source: str, key: str) -> Callable[..., Awaitable[Any]]:
+        """A Lua script on one key, as a function of its arguments."""
+        script = self._redis.register_script(source)
+        return lambda *arguments: script([self._prefix + key], arguments)
 
     async def start(self) -> None:
         subscribed = asyncio.Event()

@@ -34,7 +34,8 @@ def find_column(name: str, columns: Sequence[str]) -> int:
 class Template:
     def __init__(self, text: str, columns: Sequence[str]) -> None:
         self._text = text
+        self._brace_length = 1 if "{{" in text else 2  # Nested JSON ends in "}}" too, but has no "{{".
         self.positions = {field: find_column(field, columns) for field in fields_of(text)}
 
     def fill(self, cells: Sequence[str]) -> str:
-        return _FIELD.sub(lambda match: cells[self.positions[match[1]]] if match[1] else match[0][0], self._text)
+        return _FIELD.sub(lambda m: cells[self.positions[m[1]]] if m[1] else m[0][: self._brace_length], self._text)

@@ -1,5 +1,6 @@
 """Makes text from users, models and tools safe to store and to send on."""
 
+import hashlib
 import json
 import re
 from typing import Any
@@ -53,3 +54,7 @@ def _finite(literal: str) -> float:
 def head(data: bytes, size: int) -> str:
     """At most `size` bytes of UTF-8, with no character cut in two."""
     return data[:size].decode(errors="ignore")
+
+
+def digest_of(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]

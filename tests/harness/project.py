@@ -25,6 +25,12 @@ def config(model_url):
 {model("backed", PRICE, 'fallback = "spare"')}
 {model("impatient", PRICE, "timeout = 0.5", "retry_for = 0.1")}
 {model("unpriced")}
+{model("paced", PRICE, "rpm = 600")}
+{model("rare", PRICE, "rpm = 15")}
+{model("metered", PRICE, "tpm = 600_000")}
+{model("narrow", PRICE, "max_concurrency = 3")}
+{model("crowded", PRICE)}
+{model("dear", "price = { input = 0, output = 100 }")}
 
 [models.listed]
 model = "openai-chat:gpt-4o-mini"
@@ -54,6 +60,12 @@ max_tool_output_bytes = 2000
 max_subagents = 40
 max_turns = 30
 timeout = "10m"
+
+# Input is free and a reply of the most tokens costs ten cents, so every bound is exactly that.
+[agents.dear]
+model = "dear"
+max_output_tokens = 1000
+tools = ["fan_out", "tests.harness.tools:add"]
 
 [agents.foreign]
 model = "main"

@@ -9,7 +9,7 @@ from covey.backend import Backend
 from covey.errors import ConfigError
 from covey.redaction import describe, diagnostic
 from covey.signals import Topic
-from covey.store import claims, replay
+from covey.store import claims, files, replay
 from covey.store.claims import Claim, Fenced, Progress
 from covey.store.store import outlasting
 from covey.text import dump
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 class Executor:
     def __init__(self, backend: Backend, worker_id: str, concurrency: int) -> None:
-        self.models = ModelCaller(backend)
+        self.models = ModelCaller(backend, worker_id)
         self.toolboxes = Toolboxes(backend)
         self.held: dict[tuple[str, int], asyncio.Timeout] = {}
         """By run and epoch, the timer whose expiry stops the stretch."""
@@ -79,6 +79,8 @@ class Executor:
             return HandedBack()
         except ConfigError as error:
             return Failed("config_error", diagnostic(str(error)))
+        except files.Missing as error:
+            return Failed("file_missing", error.detail)
         except Exception as error:
             if timer.expired():  # The loop's timers are only as exact as a millisecond.
                 return TimedOut() if claim.deadline and claim.deadline < time.time() + 0.01 else HandedBack()

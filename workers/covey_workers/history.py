@@ -1,6 +1,7 @@
 """A run's conversation, folded from its journal. Live steps and replayed ones take the same path."""
 
 import base64
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,7 @@ from pydantic_ai.messages import (
 
 from covey import journal
 from covey.ids import call_id
+from covey.store.database import Record
 
 REPLY = TypeAdapter(ModelResponse)
 
@@ -40,10 +42,13 @@ _FREE_FORMAT = " The JSON Schema in the instructions does not apply to you."
 
 
 class History:
-    def __init__(self, run_id: str, prompt: str, forked_from: "History | None", free_format: bool) -> None:
+    def __init__(
+        self, run_id: str, prompt: str, files: Sequence[Record], forked_from: "History | None", free_format: bool
+    ) -> None:
         self._run_id = run_id
         earlier = [*forked_from.messages, user_message(FORK_NOTICE + _FREE_FORMAT * free_format)] if forked_from else []
-        self.messages: list[ModelMessage] = [*earlier, user_message(prompt)]
+        self.messages: list[ModelMessage] = [*earlier, user_message(prompt, files)]
+        self.pages: dict[str, int] = (forked_from.pages if forked_from else {}) | {f["id"]: f["pages"] for f in files}
         self.authors: list[str] = [*(forked_from.authors if forked_from else ()), run_id]
         """The runs whose steps are in these messages."""
         self.turn = 0
@@ -53,12 +58,14 @@ class History:
         """The last reply, if it called no tool."""
         self.failures: list[journal.ModelFailed] = []
         self.server_failures: list[journal.ServerFailed] = []
-        """Both since the last reply."""
+        self.deferred: journal.ModelDeferred | None = None
+        """All three since the last reply."""
         self.budget_wait_ends: float | None = None
         self.skipped_servers: dict[str, str] = {}
         self.measured: dict[str, tuple[int, int]] = dict(forked_from.measured) if forked_from else {}
         """By model: how many of the messages it was last sent, and the tokens that it counted in that request."""
         self.has_images: bool = forked_from is not None and forked_from.has_images
+        self.has_searches: bool = forked_from is not None and forked_from.has_searches
         # These two start over when a person retries the run.
         self.turns_used = 0
         self.repairs_used = 0
@@ -72,6 +79,8 @@ class History:
                 self._take_reply(reply)
             case journal.ModelFailed():
                 self.failures.append(step)
+            case journal.ModelDeferred():
+                self.deferred = step
             case journal.ServerFailed():
                 self.server_failures.append(step)
             case journal.BudgetExhausted():
@@ -92,19 +101,24 @@ class History:
                 if self.answer is not None:
                     self.messages.pop()  # The answer that failed the run.
                 self.answer, self.turns_used, self.repairs_used = None, 0, 0
-                self.failures, self.server_failures, self.budget_wait_ends = [], [], None
+                self._forget_troubles()
+
+    def _forget_troubles(self) -> None:
+        self.failures, self.server_failures, self.budget_wait_ends, self.deferred = [], [], None, None
 
     def _take_reply(self, reply: ModelResponse) -> None:
         self.messages.append(reply)
         self.turn += 1
         self.turns_used += 1
-        self.failures, self.server_failures, self.budget_wait_ends = [], [], None
+        self._forget_troubles()
         parts = reply.tool_calls
+        self.has_searches |= bool(reply.native_tool_calls)
         for index, part in enumerate(parts):
             cut_off = reply.finish_reason == "length" and index == len(parts) - 1
             call = Call(call_id(self._run_id, self.turn, index), part.tool_call_id, part.tool_name, part.args, cut_off)
             self.calls[call.id] = call
-        self.answer = None if parts else reply
+        # A provider may suspend a long turn of searches. It goes on when it is sent its reply back.
+        self.answer = None if parts or reply.state == "suspended" else reply
 
     def _close_turn_if_complete(self) -> None:
         if any(call.result is None for call in self.calls.values()):
@@ -113,8 +127,9 @@ class History:
         self.calls = {}
 
 
-def user_message(text: str) -> ModelRequest:
-    return ModelRequest([UserPromptPart(text)])
+def user_message(text: str, files: Sequence[Record] = ()) -> ModelRequest:
+    attached = [BinaryContent(file["content"], media_type=file["media_type"], identifier=file["id"]) for file in files]
+    return ModelRequest([UserPromptPart([*attached, text] if attached else text)])
 
 
 def _returned(call: Call, result: journal.ToolFinished) -> ToolReturnPart:

@@ -10,6 +10,7 @@ from covey.backend import Backend
 from covey.redaction import describe
 from covey.signals import Topic
 from covey.store import audits, connections, health, leases, secrets, sweeps, topups
+from covey.store.batches import controls
 from covey.store.leases import Registration
 from covey_workers.executor import Executor
 from covey_workers.heartbeat import Heartbeat
@@ -47,6 +48,8 @@ class Housekeeping:
             _every(1, self._wake_for_budgets, sooner=nudges[Topic.BUDGET]),
             _every(25, lambda: topups.wake_awaited(store, self._backend.config.budgets)),
             _every(3, self._audit_budgets),
+            _every(3, lambda: controls.tend(store)),
+            _every(2, self._executor.models.gates.renew),
         )
 
     async def _recover_orphans(self) -> bool:
@@ -63,7 +66,7 @@ class Housekeeping:
             before = min(head or now, now) - _IN_TRANSIT  # The head may come from a machine whose clock is ahead.
             if not backend.settings.cluster:
                 before = max(before, self._worker.started_at)  # The memory transport began empty.
-            more |= await sweeps.republish(backend.store, queue, priority, before, backend.broker.only_roots)
+            more |= await sweeps.republish(backend.store, queue, priority, before, backend.broker.only_jobs)
         return more
 
     async def _audit_budgets(self) -> None:

@@ -11,6 +11,7 @@ from covey import redaction
 from covey.config import DEFAULT_QUEUE, Config, expand
 from covey.errors import ConfigError
 from covey_workers.models.catalog import Catalog
+from covey_workers.models.search import require_search
 from covey_workers.tools.toolbox import build_toolbox
 
 
@@ -45,6 +46,8 @@ def load_agents(config: Config, catalog: Catalog, names: Iterable[str], *, with_
             build_toolbox(agent.definition)
             for model in filter(None, [agent.model, *agent.models] if with_models else []):
                 for link in config.fallback_chain(model):
-                    catalog.get(link)
+                    endpoint = catalog.get(link)
+                    if agent.definition.searches:
+                        require_search(endpoint)
         except ConfigError as error:
             raise ConfigError(f"agents.{name}: {error}") from None

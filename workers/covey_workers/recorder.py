@@ -51,6 +51,11 @@ class Recorder:
             self.progress.charges += progress.charges  # What was paid stays on record, even if the step cannot.
             raise
 
+    async def commit_notes(self) -> None:
+        """Before something that may take long, so that finished steps do not wait for it."""
+        if self.progress.notes:
+            await self.commit()
+
     async def begin_model_call(self, model: str, hold: Hold) -> Attempt:
         """Commit, with a ledger row for the call that follows. Raises `OverBudget` if the hold does not fit."""
         self.progress.attempt = attempt = Attempt(next(self._numbers), model, hold)

@@ -2,7 +2,7 @@
 
 from covey.definition import Definition
 from covey.journal import ModelReplied, read_step
-from covey.store import Store, replay
+from covey.store import Store, files, replay
 from covey.store.replay import Assignment
 from covey_workers.history import History
 from covey_workers.memo import Memo
@@ -16,14 +16,15 @@ class Restorer:
 
     async def definition(self, digest: str) -> Definition:
         async def read() -> Definition:
-            return Definition.model_validate_json(await replay.read_definition(self._store, digest))
+            return Definition.from_text(await replay.read_definition(self._store, digest))
 
         return await self._definitions.get(digest, read)
 
     async def history(self, run: Assignment, *, has_steps: bool, before_turn: int | None = None) -> History:
         agent = await self.definition(run.definition)
         free_format = agent.output_schema is not None and not agent.check_output
-        history = History(run.id, run.input, await self._fork_point(run), free_format)
+        attached = await files.read_files(self._store, run.tenant, run.files.split()) if run.files else []
+        history = History(run.id, run.input, attached, await self._fork_point(run), free_format)
         for entry in await replay.read_steps(self._store, run.id) if has_steps else ():
             step = read_step(entry)
             if isinstance(step, ModelReplied) and step.turn == before_turn:

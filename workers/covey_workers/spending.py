@@ -16,8 +16,8 @@ from covey_workers.stretch import Stretch
 
 
 def budgets_of(config: Config, run: Assignment) -> Sequence[Ref]:
-    """Its own and its ancestors', and today's or this month's of its tenant and user."""
-    refs, now = [Ref(budget_id) for budget_id in (run.budgets or "").split()], time.time()
+    """Its own, its ancestors' and its batch's, and today's or this month's of its tenant and user."""
+    refs, now = [Ref(budget_id) for budget_id in f"{run.budgets or ''} {run.batch_budget or ''}".split()], time.time()
     for name, budget in config.budgets.items():
         if budget.binds(run.tenant, run.user_id):
             period = Period(name, run.tenant, budget.holder(run.user_id), *budget.span(now), to_nanos(budget.usd))
@@ -30,7 +30,10 @@ def react_to(shortfall: Shortfall, stretch: Stretch) -> Parked | Failed:
     if not exhausted:
         return Parked([Want(WaitKind.RESERVATIONS, budget_id, amount=needed)])
     usd = format_usd(from_nanos(needed))
-    if stretch.agent.on_budget == "fail":
+    run = stretch.run
+    # A row at its own cap must not hold a place in the window, and a batch at its cap must not fail every row.
+    at_own_cap = run.batch_id and budget_id in (run.budgets or "")
+    if at_own_cap or (stretch.agent.on_budget == "fail" and budget_id != run.batch_budget):
         return Failed("budget_exceeded", f"The next call may cost up to ${usd}, more than is left of {budget_id}.")
     if stretch.history.budget_wait_ends is None:
         stretch.record(BudgetExhausted(time.time() + stretch.agent.wait_timeout))

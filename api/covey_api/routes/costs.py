@@ -12,6 +12,7 @@ from covey_api.access import caller_of
 from covey_api.bodies import respond
 from covey_api.queries import Moment, seconds_of
 from covey_api.services import services_of
+from covey_api.tables import inert
 
 router = APIRouter(prefix="/v1/costs", tags=["costs"])
 
@@ -37,11 +38,6 @@ def _as_csv(by: tuple[CostGroup, ...], costs: list[Cost]) -> str:
     table = csv.writer(text := io.StringIO())
     table.writerow([*by, "cost_usd", "cost_complete", *Usage.model_fields])
     for cost in costs:
-        names = [_inert(cost.group[name] or "") for name in by]
+        names = [inert(cost.group[name] or "") for name in by]
         table.writerow([*names, format_usd(cost.cost_usd), str(cost.cost_complete).lower(), *dict(cost.usage).values()])
     return text.getvalue()
-
-
-def _inert(cell: str) -> str:
-    """A spreadsheet would take these for the start of a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

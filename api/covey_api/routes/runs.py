@@ -4,13 +4,13 @@ from typing import Annotated
 from fastapi import APIRouter, Header, Path, Query, Request, Response
 from sse_starlette import EventSourceResponse, ServerSentEvent
 
-from covey.errors import invalid, not_found
+from covey.errors import not_found
 from covey.fields import Label
 from covey.store import endings, replay, submissions, views
 from covey.store.database import Unavailable
 from covey.types import Message, Page, Run, RunRequest, RunStatus
 from covey_api.access import caller_of
-from covey_api.admission import admit, idempotency_of
+from covey_api.admission import idempotency_of
 from covey_api.bodies import documented, read_body, respond
 from covey_api.queries import Cursor, Limit, Moment, WaitSeconds, seconds_of
 from covey_api.services import services_of
@@ -29,7 +29,7 @@ async def _settled(
     request: Request, run_id: str, wait: float, status: int = 200, known: Callable[[], Run] | None = None
 ) -> Response:
     services = services_of(request)
-    run = await services.following.settled(caller_of(request).tenant, run_id, wait, known)
+    run = await services.following.settled(run_id, lambda: _find(request, run_id), wait, known)
     await services.add_links(run.waits)
     return respond(run, status)
 
@@ -44,9 +44,7 @@ async def _listed(request: Request, where: views.RunFilter, limit: int, cursor: 
 @router.post("", status_code=201, response_model=Run, openapi_extra=documented(RunRequest))
 async def create_run(request: Request, wait: WaitSeconds = 0) -> Response:
     services, body = services_of(request), await read_body(request, RunRequest)
-    new = admit(services.config, caller_of(request), body)
-    if not services.backend.settings.cluster and new.queue not in (served := services.config.queues):
-        raise invalid(f"queue: an embedded server serves only the queues that its agents name: {', '.join(served)}.")
+    new = await services.admit(caller_of(request), body)
     run_id = await submissions.submit_run(
         services.store,
         new,
@@ -60,8 +58,8 @@ async def create_run(request: Request, wait: WaitSeconds = 0) -> Response:
 @router.get("/{run_id}", response_model=Run)
 async def get_run(request: Request, run_id: str, wait: WaitSeconds = 0) -> Response:
     backend = services_of(request).backend
-    if wait and backend.broker.only_roots is not None:
-        backend.attend_to((await _find(request, run_id)).root_id)
+    if wait and backend.broker.only_jobs is not None:
+        backend.attend_to((await _find(request, run_id)).job_id)
     return await _settled(request, run_id, wait)
 
 
@@ -117,7 +115,7 @@ async def stream_events(
     last_event_id: Annotated[int | None, Header(ge=0, lt=2**31)] = None,
 ) -> Response:
     services, run = services_of(request), await _find(request, run_id)
-    services.backend.attend_to(run.root_id)
+    services.backend.attend_to(run.job_id)
 
     async def events() -> AsyncIterator[ServerSentEvent]:
         try:

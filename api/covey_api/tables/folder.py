@@ -7,11 +7,10 @@ import unicodedata
 from contextlib import suppress
 from zipfile import ZipInfo
 
+from covey.media import media_type_of
 from covey_api.tables.archive import Archive
 from covey_api.tables.decoding import UNREADABLE, encoding_of, lines_of, undecodable
 from covey_api.tables.rows import MAX_ROW_CHARACTERS, Row, Table, refusal, too_long
-
-ATTACHMENT = re.compile(rb"(?s)\s{0,8}%PDF-\d|\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP")
 
 _HIDDEN = re.compile(r"(?i)(^|/)(\.(?!\.?/)|__MACOSX/|~\$|(thumbs\.db|desktop\.ini)$)")
 _UTF8_NAME = 0x800
@@ -44,7 +43,7 @@ def _row(archive: Archive, number: int, path: str, member: ZipInfo, encoding: st
     if stat.S_ISLNK(member.external_attr >> 16):
         raise refusal(f"{place} is a symbolic link. Put the file itself in the folder.")
     content = archive.read(member)
-    if ATTACHMENT.match(content):
+    if media_type_of(content):
         return Row(number, [path, ""], content)
     file = io.BytesIO(content)
     encoding = encoding or encoding_of(file)

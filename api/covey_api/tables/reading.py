@@ -7,11 +7,12 @@ from pathlib import PurePath
 from typing import BinaryIO
 
 from covey.errors import ApiError
+from covey.media import media_type_of
 from covey.templates import column_key
 from covey_api.tables.archive import Archive
 from covey_api.tables.decoding import encoding_of, lines_of
 from covey_api.tables.delimited import read_delimited
-from covey_api.tables.folder import ATTACHMENT, read_folder
+from covey_api.tables.folder import read_folder
 from covey_api.tables.jsonl import read_jsonl
 from covey_api.tables.rows import DEFAULT_COLUMN, Row, Table, refusal
 
@@ -45,7 +46,7 @@ def _read(file: BinaryIO, suffix: str, wanted: Sequence[str], sheet: str | None,
         raise refusal("The file is not an XLSX workbook, so it has no sheets. Leave out `sheet`.")
     if archive:
         return read_folder(archive, encoding)
-    if ATTACHMENT.match(start):
+    if media_type_of(start):
         raise refusal("The file is a PDF or an image, not a table. Put it in a folder, and give the folder.")
     if not (encoding := encoding or encoding_of(file)):
         raise refusal(f"The file is not text or a workbook. {_FORMATS} If it is text, give its `encoding`.")

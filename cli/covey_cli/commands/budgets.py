@@ -1,6 +1,6 @@
 """`covey budgets`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -26,7 +26,7 @@ def list_budgets(context: typer.Context, limit: int = 100, cursor: str | None = 
 
 @app.command("set")
 def set_budget(
-    target: Annotated[str, typer.Argument(metavar="ID", help="A budget's id, or that of a run with a budget.")],
+    target: Annotated[str, typer.Argument(metavar="ID", help="The id of a budget, a batch, or a run with a budget.")],
     usd: Annotated[str, typer.Argument(metavar="USD", help="The new cap, not the amount to add.")],
     json: Json = False,
 ) -> None:
@@ -34,5 +34,6 @@ def set_budget(
     from covey_cli.connection import connect
 
     with connect() as client:
-        changed = client.set_run_budget(target, usd) if target.startswith("run_") else client.set_budget(target, usd)
+        setters: dict[str, Any] = {"run": client.set_run_budget, "batch": client.set_batch_budget}
+        changed = setters.get(target.partition("_")[0], client.set_budget)(target, usd)
     return print_json(changed) if json else print(f"The cap of {changed.id} is ${changed.budget_usd:f}.")

@@ -10,7 +10,9 @@ from covey_cli.output import Json, money, print_json, print_table
 def costs(
     since: Annotated[str | None, typer.Option("--from", help="A date or a time, in UTC.")] = None,
     until: Annotated[str | None, typer.Option("--to", help="A date or a time, left out itself.")] = None,
-    group_by: Annotated[str, typer.Option(help="Any of tenant, user, agent, model and day, with commas.")] = "model",
+    group_by: Annotated[
+        str, typer.Option(help="Any of tenant, user, agent, model, batch and day, with commas.")
+    ] = "model",
     json: Json = False,
 ) -> None:
     """Show what was spent."""

@@ -2,13 +2,26 @@
 
 import sys
 from collections import deque
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from covey.errors import ConfigError
 from covey_cli.files import read_json
+from covey_cli.options import (
+    Agent,
+    Cursor,
+    Detach,
+    Files,
+    MaxTurns,
+    Metadata,
+    ModelName,
+    PriorityName,
+    Queue,
+    Schema,
+    Timeout,
+    pairs_of,
+)
 from covey_cli.output import (
     FAILED,
     INTERRUPTED,
@@ -28,23 +41,23 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="List, show, cancel and retry runs.", no_args_is_help=True)
 
-Detach = Annotated[bool, typer.Option("--detach", help="Print the run's id, and do not wait.")]
 RunId = Annotated[str, typer.Argument(metavar="RUN_ID")]
 
 
 def run(
     prompt: Annotated[str, typer.Argument(help="What to do; - reads it from standard input.")],
-    agent: Annotated[str | None, typer.Option(help="An agent in covey.toml.")] = None,
-    model: Annotated[str | None, typer.Option(help="An alias, or provider:model.")] = None,
+    agent: Agent = None,
+    model: ModelName = None,
     user: User = None,
-    timeout: Annotated[str | None, typer.Option(help="Seconds, or text such as 10m.")] = None,
-    max_turns: Annotated[int | None, typer.Option(help="The most model replies.")] = None,
+    timeout: Timeout = None,
+    max_turns: MaxTurns = None,
     budget: Annotated[str | None, typer.Option(metavar="USD", help="The most that the whole tree may cost.")] = None,
-    priority: Annotated[str | None, typer.Option(help="high, normal or low.")] = None,
-    queue: Annotated[str | None, typer.Option(help="The queue to run on.")] = None,
+    priority: PriorityName = None,
+    queue: Queue = None,
     start_at: Annotated[str | None, typer.Option(help="An RFC 3339 time.")] = None,
-    output_schema: Annotated[Path | None, typer.Option(help="A JSON Schema file for the answer.")] = None,
-    metadata: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="May be repeated.")] = None,
+    output_schema: Schema = None,
+    metadata: Metadata = None,
+    files: Files = None,
     stream: Annotated[bool, typer.Option("--stream", help="Show the reply as it is written.")] = False,
     idempotency_key: Annotated[str | None, typer.Option(help="The same key again gives the same run.")] = None,
     detach: Detach = False,
@@ -58,9 +71,7 @@ def run(
             prompt = sys.stdin.buffer.read().decode("utf-8-sig")
         except UnicodeDecodeError:
             raise ConfigError("Standard input is not UTF-8 text.") from None
-    if not all("=" in pair for pair in metadata or ()):
-        raise ConfigError("--metadata takes KEY=VALUE.")
-    schema = read_json(output_schema) if output_schema else None
+    schema, pairs = read_json(output_schema) if output_schema else None, pairs_of(metadata)
     with connect(work=True, lasting=detach) as client:
         submitted = client.submit(
             prompt,
@@ -74,7 +85,8 @@ def run(
             queue=queue,
             start_at=start_at,
             output_schema=schema,
-            metadata=dict(pair.split("=", 1) for pair in metadata or ()),
+            metadata=pairs,
+            files=[client.upload(path, user=user).id for path in files or ()],
             stream=stream,
             idempotency_key=idempotency_key,
         )
@@ -91,7 +103,7 @@ def list_runs(
     until: Annotated[str | None, typer.Option(help="A date or a time, left out itself.")] = None,
     include_subagents: Annotated[bool, typer.Option("--include-subagents")] = False,
     limit: int = 20,
-    cursor: Annotated[str | None, typer.Option(help="Where the last page ended.")] = None,
+    cursor: Cursor = None,
     json: Json = False,
 ) -> None:
     """List runs, newest first."""

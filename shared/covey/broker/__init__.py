@@ -64,15 +64,15 @@ class Broker:
 
     def __init__(self, redis_url: str | None) -> None:
         self.app = create_app(redis_url)
-        self.only_roots: set[str] | None = None
-        """If set, runs of other trees stay in SQL, unpublished."""
+        self.only_jobs: set[str] | None = None
+        """If set, runs of other trees and batches stay in SQL, unpublished."""
         self._embedded = redis_url is None
         self._outbox: queue.SimpleQueue[list[Dispatch] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._publish_until_closed, name="covey-publisher", daemon=True)
         self._thread.start()
 
     def publish(self, dispatches: Iterable[Dispatch]) -> None:
-        if wanted := [d for d in dispatches if self.only_roots is None or d.root_id in self.only_roots]:
+        if wanted := [d for d in dispatches if self.only_jobs is None or d.job_id in self.only_jobs]:
             self._outbox.put(wanted)
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""The Python client. `Client` and `AsyncClient` have the same methods, written once in `operations.py`."""
+"""The Python client. `Client` and `AsyncClient` have the same methods, written once."""
 
 from covey.client.transports import AsyncClient, Client
 

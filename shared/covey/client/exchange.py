@@ -1,12 +1,14 @@
 """One exchange with the API: where it is, what its errors mean, and when to try again."""
 
 import json
+import secrets
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Mapping
 from datetime import date
 from decimal import Decimal
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, NamedTuple, TypeVar
+from urllib.parse import quote
 
 import httpx2
 from pydantic import BaseModel, ValidationError
@@ -14,10 +16,43 @@ from pydantic import BaseModel, ValidationError
 from covey.address import Address, find_address
 from covey.errors import ApiError, Unreachable
 from covey.text import scrub
+from covey.types import Run
+from covey.types.batches import Batch
 
+T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
+Job = TypeVar("Job", Run, Batch)
+
+LONGEST_POLL = 60
+
 _TIMEOUT = httpx2.Timeout(75, connect=5).as_dict()
+_BULK_TIMEOUT = httpx2.Timeout(1800, connect=5).as_dict()
+
+
+class Upload(NamedTuple):
+    """A body that is sent as a multipart form."""
+
+    name: str
+    file: BinaryIO
+    fields: dict[str, Any]
+
+
+def segment(name: str) -> str:
+    """One segment of a path, whatever the name holds."""
+    return quote(name, safe="", errors="replace").replace(".", "%2E") or "%20"
+
+
+def given(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def key_of(body: dict[str, Any]) -> str:
+    """Takes the caller's key out of a body. There is always one, so that trying again cannot make a second thing."""
+    key = body.pop("idempotency_key", None) or secrets.token_urlsafe(16)
+    if not (key.isascii() and key.isprintable()):
+        raise ApiError(422, "invalid_request", "idempotency_key: must be printable ASCII.")
+    return key.strip()
 
 
 class Exchange(ABC):
@@ -46,8 +81,14 @@ class Exchange(ABC):
     async def _send(self, request: httpx2.Request) -> httpx2.Response: ...
 
     @abstractmethod
-    def _stream(self, request: httpx2.Request) -> AsyncGenerator[str, None]:
-        """The data of each server-sent event."""
+    def _stream(self, request: httpx2.Request, read: Callable[[httpx2.Response], Any]) -> AsyncGenerator[Any, None]:
+        """What `read` makes of the response, item by item."""
+
+    @abstractmethod
+    def _chunks(self, response: httpx2.Response) -> Any: ...
+
+    @abstractmethod
+    async def _blocking(self, work: Callable[[], T]) -> T: ...
 
     @abstractmethod
     async def _sleep(self, seconds: float) -> None: ...
@@ -57,14 +98,25 @@ class Exchange(ABC):
     ) -> httpx2.Request:
         address = self._address = self._address or self._locate()
         headers = {"Authorization": f"Bearer {address.api_key}", "Content-Type": "application/json"}
+        content: dict[str, Any] = {}
+        if isinstance(body, Upload):
+            del headers["Content-Type"]
+            fields = {
+                k: scrub(v) if isinstance(v, str) else json.dumps(v, default=_plain).strip('"')
+                for k, v in body.fields.items()
+            }
+            content = {"data": fields, "files": {"file": (scrub(body.name), body.file)}}
+        elif body is not None:
+            content = {"content": json.dumps(body, default=_plain).encode()}
+        bulk = path.startswith(("/v1/batches", "/v1/files")) and (method != "GET" or path.endswith("/results"))
         return httpx2.Request(
             method,
             address.url + path,
             params={k: _plain(v) if isinstance(v, date) else scrub(v) for k, v in query.items() if v is not None}
             or None,
             headers=headers | ({"Idempotency-Key": key} if key is not None else {}),
-            content=None if body is None else json.dumps(body, default=_plain).encode(),
-            extensions={"timeout": _TIMEOUT},
+            extensions={"timeout": _BULK_TIMEOUT if bulk else _TIMEOUT},
+            **content,
         )
 
     async def _fetch(
@@ -84,6 +136,14 @@ class Exchange(ABC):
             return model.model_validate_json(content)
         except ValidationError:
             raise Unreachable(f"The answer to {method} {path} is not from Covey. Check the URL.") from None
+
+    async def _until_settled(self, model: type[Job], path: str, timeout: float | None) -> Job:
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        while True:
+            seconds = round(max(0, min(LONGEST_POLL, deadline - time.monotonic())), 3)
+            job = await self._call(model, "GET", path, wait=seconds)
+            if job.settled or time.monotonic() >= deadline:
+                return job
 
     def _checked(self, response: httpx2.Response) -> httpx2.Response:
         self._answered = True

@@ -2,15 +2,24 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from functools import cached_property
-from typing import Self
+from typing import Any, Self, TypeVar
 
 import httpx2
 
+from covey.client.batches import BatchOperations
+from covey.client.connections import ConnectionOperations
 from covey.client.duality import Blocking
-from covey.client.operations import Operations
+from covey.client.runs import RunOperations
+from covey.client.spending import SpendingOperations
 from covey.http import concurrent_client, options_for
+
+T = TypeVar("T")
+
+
+class Operations(RunOperations, BatchOperations, ConnectionOperations, SpendingOperations):
+    """What a client can do."""
 
 
 class Client(Operations, Blocking):
@@ -23,15 +32,23 @@ class Client(Operations, Blocking):
     async def _send(self, request: httpx2.Request) -> httpx2.Response:
         return self._http.send(request)
 
-    async def _stream(self, request: httpx2.Request) -> AsyncGenerator[str, None]:
+    async def _stream(
+        self, request: httpx2.Request, read: Callable[[httpx2.Response], Any]
+    ) -> AsyncGenerator[Any, None]:
         response = self._http.send(request, stream=True)
         try:
             if not response.is_success:
                 response.read()
-            for event in httpx2.EventSource(self._checked(response), max_event_size=None):
-                yield event.data
+            for item in read(self._checked(response)):
+                yield item
         finally:
             response.close()
+
+    def _chunks(self, response: httpx2.Response) -> Any:
+        return response.iter_bytes()
+
+    async def _blocking(self, work: Callable[[], T]) -> T:
+        return work()
 
     async def _sleep(self, seconds: float) -> None:
         time.sleep(seconds)
@@ -54,15 +71,23 @@ class AsyncClient(Operations):
     async def _send(self, request: httpx2.Request) -> httpx2.Response:
         return await self._http.send(request)
 
-    async def _stream(self, request: httpx2.Request) -> AsyncGenerator[str, None]:
+    async def _stream(
+        self, request: httpx2.Request, read: Callable[[httpx2.Response], Any]
+    ) -> AsyncGenerator[Any, None]:
         response = await self._http.send(request, stream=True)
         try:
             if not response.is_success:
                 await response.aread()
-            async for event in httpx2.EventSource(self._checked(response), max_event_size=None):
-                yield event.data
+            async for item in read(self._checked(response)):
+                yield item
         finally:
             await response.aclose()
+
+    def _chunks(self, response: httpx2.Response) -> Any:
+        return response.aiter_bytes()
+
+    async def _blocking(self, work: Callable[[], T]) -> T:
+        return await asyncio.to_thread(work)
 
     async def _sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)

@@ -11,7 +11,6 @@ from covey.config.servers import ServerConfig, ServerName
 from covey.config.tables import (
     DEFAULT_QUEUE,
     DEFAULT_TENANT,
-    FAN_OUT,
     AgentConfig,
     ModelConfig,
     Price,
@@ -20,12 +19,11 @@ from covey.config.tables import (
 )
 from covey.config.variables import expand
 from covey.errors import ConfigError, describe_problems
-from covey.fields import Name
+from covey.fields import FAN_OUT, Name
 
 __all__ = [
     "DEFAULT_QUEUE",
     "DEFAULT_TENANT",
-    "FAN_OUT",
     "AgentConfig",
     "Config",
     "ModelConfig",

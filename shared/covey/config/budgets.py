@@ -1,6 +1,5 @@
 """The tables of `covey.toml` for budgets per day or month."""
 
-import hashlib
 from datetime import UTC, datetime, timedelta
 from typing import Literal, Self
 
@@ -8,7 +7,7 @@ from pydantic import model_validator
 
 from covey.config.tables import Granted
 from covey.money import Cap
-from covey.text import dump
+from covey.text import digest_of, dump
 
 
 class BudgetConfig(Granted):
@@ -40,4 +39,4 @@ class BudgetConfig(Granted):
 
     def id_of(self, name: str, tenant: str, user: str | None, now: float) -> str:
         identity = dump([name, tenant, self.holder(user), self.span(now)])
-        return "budget_" + hashlib.sha256(identity.encode()).hexdigest()[:32]
+        return "budget_" + digest_of(identity)

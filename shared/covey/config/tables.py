@@ -9,15 +9,15 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validat
 
 from covey import text
 from covey.definition import AgentFields, Definition, define
-from covey.fields import MCP_TOOLS, Duration, Label, Name
+from covey.fields import FAN_OUT, MCP_TOOLS, WEB_SEARCH, Duration, Label, Name
 from covey.money import Cap
 from covey.schemas import check_schema
 
 DEFAULT_TENANT = "default"
 DEFAULT_QUEUE = "default"
-FAN_OUT = "fan_out"
 
 Rate = Annotated[Decimal, Field(ge=0, le=1_000_000)]
+Limit = Annotated[int, Field(strict=True, ge=1, le=10**12)]
 
 
 class Table(BaseModel):
@@ -31,6 +31,8 @@ class Price(Table):
     output: Rate
     cache_read: Rate | None = None
     cache_write: Rate | None = None
+    web_search: Rate | None = None
+    """USD per search."""
 
 
 class ModelConfig(Table):
@@ -42,6 +44,9 @@ class ModelConfig(Table):
     settings: dict[str, Any] = Field(default={}, repr=False)
     timeout: Duration = 600
     retry_for: Duration = 1800
+    rpm: Limit | None = None
+    tpm: Limit | None = None
+    max_concurrency: Limit | None = None
 
     @field_validator("model")
     @classmethod
@@ -84,8 +89,11 @@ class AgentConfig(AgentFields, Granted):
     @classmethod
     def _known_forms(cls, tools: list[str]) -> list[str]:
         for tool in tools:
-            if tool != FAN_OUT and not (MCP_TOOLS.fullmatch(tool) or re.fullmatch(r"[\w.]+:[\w.]+", tool)):
-                raise ValueError(f'{tool!r} is not "{FAN_OUT}", "module:function", "mcp:server" or "mcp:server/tools"')
+            if tool not in (FAN_OUT, WEB_SEARCH) and not (
+                MCP_TOOLS.fullmatch(tool) or re.fullmatch(r"[\w.]+:[\w.]+", tool)
+            ):
+                forms = '"module:function", "mcp:server" or "mcp:server/tools"'
+                raise ValueError(f'{tool!r} is not "{FAN_OUT}", "{WEB_SEARCH}", {forms}')
         return tools
 
 

@@ -29,7 +29,7 @@ class Period(NamedTuple):
 class Ref(NamedTuple):
     id: str
     period: Period | None = None
-    """None for a run tree's budget, or to lock one without spending from it."""
+    """None for the budget of a run tree or a batch, or to lock one without spending from it."""
 
 
 class Shortfall(NamedTuple):
@@ -61,14 +61,16 @@ IN_FLIGHT = Query(
 )
 
 
-def of_run(run_id: str) -> str:
-    return f"budget_{run_id.removeprefix('run_')}"
+def id_for(owner_id: str) -> str:
+    """The budget of a run or a batch."""
+    return f"budget_{owner_id.partition('_')[2]}"
 
 
-def create_for_run(tx: Transaction, run_id: str, tenant: str, cap: int) -> None:
+def create(tx: Transaction, owner_id: str, tenant: str, cap: int, used: int = 0) -> None:
     blank = dict.fromkeys(("name", "user_id", "starts_at", "ends_at"))
     tx.insert(
-        _ADD, {"id": of_run(run_id), "tenant": tenant, "cap": cap, "used": 0, "contended": False, "audits": 0, **blank}
+        _ADD,
+        {"id": id_for(owner_id), "tenant": tenant, "cap": cap, "used": used, "contended": False, "audits": 0, **blank},
     )
 
 

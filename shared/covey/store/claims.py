@@ -10,6 +10,7 @@ from sqlalchemy import bindparam, select
 from covey.errors import CoveyError
 from covey.journal import Note
 from covey.store import budgets, connections, endings, groups, ledger, waits
+from covey.store.batches import window
 from covey.store.budgets import Ref, Shortfall
 from covey.store.ledger import Attempt, Charge
 from covey.store.moves import enqueue, leave
@@ -85,6 +86,10 @@ async def claim_run(store: Store, run_id: str, worker_id: str) -> Claim | None:
             return None
         if run.overdue(tx.now):
             await endings.time_out(tx, run)
+            return None
+        if run.is_row and run.started_at is None and await window.is_paused(tx, run):
+            leave(tx, run, RunStatus.WAITING)
+            await waits.open_wait(tx, run, Want(WaitKind.PAUSE, str(run.batch_id)))
             return None
         if run.crashes >= _SUSPECT_AFTER and not await _room_for_suspect(tx, run, worker_id):
             leave(tx, run, RunStatus.WAITING)
@@ -206,7 +211,7 @@ async def park_run(store: Store, claim: Claim, progress: Progress, wants: Sequen
 
 async def _is_met(tx: Transaction, claim: Claim, run: RunState, want: Want) -> bool:
     match want.kind:
-        case WaitKind.TIMER:
+        case WaitKind.TIMER | WaitKind.RATE_LIMIT | WaitKind.PAUSE:
             return want.due_at is None or want.due_at <= tx.now
         case WaitKind.CHILDREN:
             group = await groups.find(tx, want.subject)

@@ -5,8 +5,9 @@ from functools import cache
 from sqlalchemy import bindparam, func, or_, select
 
 from covey.money import from_nanos
-from covey.store.ledger import TOKENS, CallStatus
+from covey.store.ledger import CallStatus
 from covey.store.sql import Query, word
+from covey.store.state import TOKENS
 from covey.store.store import Store
 from covey.store.tables import ledger
 from covey.types import Cost, CostGroup, Usage
@@ -27,7 +28,7 @@ async def sum_costs(store: Store, tenant: str, since: float, until: float, by: t
 
 @cache
 def _report(by: tuple[CostGroup, ...]) -> Query:
-    keys = [ledger.c["user_id" if name is CostGroup.USER else name.value].label(name.value) for name in by]
+    keys = [ledger.c[name.value if name.value in ledger.c else f"{name}_id"].label(name.value) for name in by]
     billed = or_(ledger.c.status == word(CallStatus.ANSWERED), ledger.c.status == word(CallStatus.CUT_OFF))
     return Query(
         select(

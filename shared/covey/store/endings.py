@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from sqlalchemy import bindparam
 
 from covey.errors import ApiError, not_found
-from covey.journal import RunRetried
 from covey.store import groups, waits
+from covey.store.batches import window
+from covey.store.batches.state import tally
 from covey.store.database import Record
-from covey.store.moves import enqueue, leave
-from covey.store.sql import below, update_by_key
+from covey.store.moves import RESULT, enqueue, leave, revive
+from covey.store.sql import below
 from covey.store.state import HELD, RunState
 from covey.store.store import Store
 from covey.store.tables import runs
@@ -17,7 +18,6 @@ from covey.store.transaction import Transaction, locking
 from covey.text import dump
 from covey.types import RunError, RunStatus
 
-_RESULT = update_by_key(runs, ["output", "error"])
 _UNFINISHED_BELOW = locking(
     below(runs.c.path, bindparam("path", type_=runs.c.path.type)),
     runs.c.parent_id.is_not(None),
@@ -64,11 +64,14 @@ async def _end_one(
     had_place = run.status != HELD
     leave(tx, run, status)
     run.finished_at = tx.now
-    tx.update(_RESULT, {"key_id": run.id, "output": output, "error": error and dump(error)})
+    tx.update(RESULT, {"key_id": run.id, "output": output, "error": error and dump(error)})
     for wait in open_waits:
         waits.close(tx, run, wait, waits.Outcome.DROPPED)
     tx.announce(run, f"run.{status}", error=error)
     tx.effects.settled.append(run.id)
+    tally(tx, run, +1)
+    if run.is_row:
+        window.row_ended(tx, run, error)
     if run.group_id:
         groups.member_finished(tx, run.group_id, had_place=had_place)
     if run.parent_id and not (parent := await tx.existing(run.parent_id)).final:
@@ -80,10 +83,14 @@ async def cancel_run(store: Store, tenant: str, run_id: str, parent_id: str | No
 
     async def apply(tx: Transaction) -> None:
         run = await _of_tenant(tx, tenant, run_id)
-        if not run.final:
-            await end(tx, run, RunStatus.CANCELLED, RunError(code="cancelled", message="Cancelled by request."))
+        await cancel(tx, run)
 
     await store.write(apply, [parent_id, run_id])
+
+
+async def cancel(tx: Transaction, run: RunState, why: str = "Cancelled by request.") -> None:
+    if not run.final:
+        await end(tx, run, RunStatus.CANCELLED, RunError(code="cancelled", message=why))
 
 
 async def retry_run(store: Store, tenant: str, run_id: str) -> None:
@@ -93,20 +100,14 @@ async def retry_run(store: Store, tenant: str, run_id: str) -> None:
         run = await _of_tenant(tx, tenant, run_id)
         if run.parent_id:
             raise ApiError(409, "not_retryable", f"{run_id} is a subagent. Retry its root, {run.root_id}.")
+        if run.batch_id:
+            raise ApiError(409, "not_retryable", f"{run_id} is a row of {run.batch_id}. Retry it through the batch.")
         if not run.final or run.status == RunStatus.SUCCEEDED:
             raise ApiError(409, "not_retryable", f"Only a failed, timed-out or cancelled run can be retried: {run_id}.")
         revive(tx, run, deadline=None)
         enqueue(tx, run)
 
     await store.write(apply, [run_id])
-
-
-def revive(tx: Transaction, run: RunState, deadline: float | None) -> None:
-    """Make a final run held again. Its timeout and its turns start over."""
-    run.status, run.deadline, run.started_at, run.finished_at, run.crashes = HELD, deadline, None, None, 0
-    run.retries += 1
-    tx.update(_RESULT, {"key_id": run.id, "output": None, "error": None})
-    tx.append(run, RunRetried().note())
 
 
 async def _of_tenant(tx: Transaction, tenant: str, run_id: str) -> RunState:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from sqlalchemy import bindparam, or_
 
 from covey.errors import ApiError
-from covey.store import endings, groups, submissions
+from covey.store import groups, submissions
 from covey.store.claims import Claim, Fenced
+from covey.store.moves import revive
 from covey.store.sql import word
 from covey.store.state import RunState, earliest
 from covey.store.store import Store
@@ -51,7 +52,7 @@ async def join_group(store: Store, claim: Claim, fan_out: FanOut) -> bool:
             # The parent was stopped inside this call and is being retried: the members that stopped with it go on.
             revived = await tx.lock_matching(_STOPPED_MEMBERS, parent=parent.id, group=fan_out.group_id)
             for member in revived:
-                endings.revive(tx, member, deadline)
+                revive(tx, member, deadline)
             groups.reopen(tx, fan_out.group_id, parent, len(revived))
         return not revived and group["finished"] == group["total"]
 

@@ -8,13 +8,12 @@ from enum import StrEnum
 from sqlalchemy import bindparam, update
 
 from covey.store import budgets
+from covey.store.batches.state import tally
 from covey.store.budgets import Ref
 from covey.store.sql import Query, insert_into, update_by_key, word
-from covey.store.state import RunState
+from covey.store.state import TOKENS, RunState
 from covey.store.tables import ledger
 from covey.store.transaction import Transaction
-
-TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
 
 class CallStatus(StrEnum):
@@ -74,6 +73,12 @@ def open_call(tx: Transaction, run: RunState, attempt: Attempt) -> None:
 
 
 def settle(tx: Transaction, run: RunState, epoch: int, charge: Charge) -> None:
+    tally(tx, run, -1)
+    _settle(tx, run, epoch, charge)
+    tally(tx, run, +1)
+
+
+def _settle(tx: Transaction, run: RunState, epoch: int, charge: Charge) -> None:
     if charge.cost is not None:  # Otherwise the budgets keep the bound.
         run.cost += charge.cost
         budgets.add(tx, charge.hold.budgets, charge.cost - charge.hold.bound)
@@ -100,7 +105,14 @@ def cut_off_open_calls(tx: Transaction, run: RunState) -> None:
 
 
 def _insert(tx: Transaction, run: RunState, epoch: int, model: str | None, charge: Charge) -> None:
-    owner = {"run_id": run.id, "path": run.path, "tenant": run.tenant, "user_id": run.user_id, "agent": run.agent}
+    owner = {
+        "run_id": run.id,
+        "path": run.path,
+        "tenant": run.tenant,
+        "user_id": run.user_id,
+        "agent": run.agent,
+        "batch_id": run.batch_id,
+    }
     day = time.strftime("%Y-%m-%d", time.gmtime(tx.now))
     held = {"bound": charge.hold.bound, "budgets": " ".join(ref.id for ref in charge.hold.budgets) or None}
     tx.insert(_INSERT, {**vars(charge), **owner, **held, "epoch": epoch, "model": model, "at": tx.now, "day": day})

@@ -10,12 +10,12 @@ from sqlalchemy import Integer, bindparam, func, select
 from covey.journal import STEPS, Entry
 from covey.store.sql import Query, among
 from covey.store.store import Store
-from covey.store.tables import definitions, journal, outputs, runs
+from covey.store.tables import batches, definitions, journal, outputs, runs
 
 
 @dataclass(frozen=True)
 class Assignment:
-    """The part of a run that never changes."""
+    """What a run was asked to do, and under which limits."""
 
     id: str
     tenant: str
@@ -28,14 +28,19 @@ class Assignment:
     parent_id: str | None
     fork_turn: int | None
     budgets: str | None
+    batch_id: str | None
+    batch_budget: str | None
+    files: str | None
     input: str
     meta: Mapping[str, Any]
 
 
 _entries = select(journal.c.seq, journal.c.kind, journal.c.data, journal.c.at).order_by(journal.c.seq)
 _of_run = journal.c.run_id == bindparam("run")
+_batch_budget = select(batches.c.budget_id).where(batches.c.id == runs.c.batch_id).scalar_subquery()
+_assigned = [_batch_budget if name == "batch_budget" else runs.c[name] for name in Assignment.__annotations__]
 
-_ASSIGNMENTS = Query(select(*(runs.c[name] for name in Assignment.__annotations__)).where(among(runs.c.id, "ids")))
+_ASSIGNMENTS = Query(select(*_assigned).where(among(runs.c.id, "ids")))
 _DEFINITION = Query(select(definitions.c.body).where(definitions.c.digest == bindparam("digest")))
 _STEPS = Query(_entries.where(_of_run, among(journal.c.kind, "kinds")))
 _RANGE = Query(_entries.where(_of_run, journal.c.seq > bindparam("after"), journal.c.seq <= bindparam("until")))

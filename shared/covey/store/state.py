@@ -8,6 +8,9 @@ from covey.types import RunStatus
 HELD = "held"
 """Stored status of a run that waits for its `start_at` or for a place in its group's window. Callers see `queued`."""
 
+TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+SPENDING = ("cost", "unknown_costs", "model_calls", *TOKENS)
+
 
 @dataclass(slots=True)
 class RunState:
@@ -22,6 +25,8 @@ class RunState:
     parent_id: str | None
     group_id: str | None
     budgets: str | None
+    batch_id: str | None
+    batch_row: int | None
 
     # Operations assign to the fields from here on, and the transaction writes back what changed.
     status: str = HELD
@@ -55,6 +60,10 @@ class RunState:
     @property
     def root_id(self) -> str:
         return root_of(self.path)
+
+    @property
+    def is_row(self) -> bool:
+        return self.batch_id is not None and self.parent_id is None
 
     def owned_in(self, epoch: int) -> bool:
         return self.status == RunStatus.RUNNING and self.epoch == epoch

@@ -1,14 +1,14 @@
 """How runs come to exist."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
 from sqlalchemy import bindparam, select
 
-from covey.definition import Definition
-from covey.errors import ApiError
+from covey.definition import Definition, Pinned
+from covey.errors import invalid
 from covey.ids import new_id
 from covey.money import to_nanos
 from covey.store import budgets, waits
@@ -37,12 +37,17 @@ class NewRun:
     metadata: Mapping[str, Any] = field(default_factory=dict)
     fork_turn: int | None = None
     budget_usd: Decimal | None = None
+    files: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class Idempotency:
     key: str
     request_digest: str
+
+    def require_same(self, earlier_digest: str) -> None:
+        if earlier_digest != self.request_digest:
+            raise invalid("This Idempotency-Key was already used for a different request.", "idempotency_key_reused")
 
 
 _PIN = Query(lambda insert: insert(definitions).inline().on_conflict_do_nothing())
@@ -83,10 +88,7 @@ async def submit_run(
         if idempotency is None:
             raise
         [(earlier, digest)] = await store.fetch(_BY_KEY, tenant=new.tenant, key=idempotency.key)
-        if digest != idempotency.request_digest:
-            raise ApiError(
-                422, "idempotency_key_reused", "This Idempotency-Key was already used for a different request."
-            ) from None
+        idempotency.require_same(digest)
         on_id(earlier)
         return str(earlier)
     if len(store.stored_definitions) < 10_000:
@@ -94,8 +96,8 @@ async def submit_run(
     return run_id
 
 
-def pin(tx: Transaction, definition: Definition) -> None:
-    tx.insert(_PIN, {"digest": definition.digest, "body": definition.json_text})
+def pin(tx: Transaction, pinned: Pinned) -> None:
+    tx.insert(_PIN, {"digest": pinned.digest, "body": pinned.json_text})
 
 
 def create(
@@ -104,15 +106,16 @@ def create(
     *,
     parent: RunState | None = None,
     group_id: str | None = None,
+    row: tuple[str, int] | None = None,
     idempotency: Idempotency | None = None,
 ) -> RunState:
-    """A new run, held."""
+    """A new run, held. `row` is a batch and a position in it."""
     run_id = new_id("run")
     path, parent_id = (f"{parent.path}/{run_id}", parent.id) if parent else (run_id, None)
     cap, inherited = None if new.budget_usd is None else to_nanos(new.budget_usd), parent.budgets if parent else None
     if cap is not None:
-        budgets.create_for_run(tx, run_id, new.tenant, cap)
-        inherited = f"{inherited or ''} {budgets.of_run(run_id)}".strip()
+        budgets.create(tx, run_id, new.tenant, cap)
+        inherited = f"{inherited or ''} {budgets.id_for(run_id)}".strip()
     run = RunState(
         run_id,
         new.tenant,
@@ -125,11 +128,13 @@ def create(
         parent_id,
         group_id,
         inherited,
+        *(row or ((parent.batch_id, parent.batch_row) if parent else (None, None))),
     )
     tx.create(
         run,
         definition=new.definition.digest,
         input=dump(new.input),
+        files=" ".join(new.files) or None,
         meta=dump(new.metadata),
         budget=cap,
         stream=new.stream,

@@ -35,7 +35,7 @@ _STILL_DUE = Query(select(wait_rows).where(*_is_due, among(wait_rows.c.id, "ids"
 _DUE = Query(select(wait_rows.c.id, wait_rows.c.run_id).where(*_is_due).order_by(wait_rows.c.due_at).limit(BATCH))
 _LOST = Query(_in_lane.limit(BATCH))
 _root_id = func.substr(runs.c.path, 1, func.length(runs.c.id), type_=runs.c.id.type)
-_LOST_OF_ROOTS = Query(_in_lane.where(among(_root_id, "roots")).limit(BATCH))
+_LOST_OF_JOBS = Query(_in_lane.where(among(func.coalesce(runs.c.batch_id, _root_id), "jobs")).limit(BATCH))
 _OWNED = Query(select(runs.c.id, runs.c.epoch).where(runs.c.owner == bindparam("me")))
 _EXPIRE_OTHERS = Query(update(workers).where(workers.c.id != bindparam("me")).values(expires_at=DatabaseTime() - 1.0))
 
@@ -92,15 +92,15 @@ async def fire_due_waits(store: Store) -> bool:
     return len(found) == BATCH
 
 
-async def republish(store: Store, queue: str, priority: str, before: float, roots: Collection[str] | None) -> bool:
-    """Publish again the runs that have been queued since before a time, in all trees or in those of `roots`."""
+async def republish(store: Store, queue: str, priority: str, before: float, jobs: Collection[str] | None) -> bool:
+    """Publish again the runs that have been queued since before a time: all, or those of some trees and batches."""
 
     async def publish(tx: Transaction, run: RunState, _: Record) -> None:
         if run.queued_at is not None and run.queued_at < before:
             enqueue(tx, run)
 
-    query = _LOST if roots is None else _LOST_OF_ROOTS
-    found = await store.fetch(query, queue=queue, priority=priority, before=before, roots=list(roots or ()))
+    query = _LOST if jobs is None else _LOST_OF_JOBS
+    found = await store.fetch(query, queue=queue, priority=priority, before=before, jobs=list(jobs or ()))
     return await _each(store, found, publish)
 
 

@@ -10,7 +10,7 @@ from covey.errors import ApiError, not_found
 from covey.ids import may_be_id
 from covey.money import from_nanos, to_nanos
 from covey.store import waits
-from covey.store.budgets import IN_FLIGHT, Ref, ask_for_sweep, of_run
+from covey.store.budgets import IN_FLIGHT, Ref, ask_for_sweep, id_for
 from covey.store.database import Record
 from covey.store.sql import Query, update_by_key, word
 from covey.store.store import Store
@@ -110,7 +110,7 @@ async def set_cap(store: Store, tenant: str, budget_id: str, cap: int) -> Budget
 
 async def set_run_cap(store: Store, tenant: str, run_id: str, cap: int) -> Budget:
     try:
-        return await set_cap(store, tenant, of_run(run_id), cap)
+        return await set_cap(store, tenant, id_for(run_id), cap)
     except ApiError:
         raise ApiError(409, "no_budget", f"{run_id} was started without a budget of its own.") from None
 

@@ -20,7 +20,8 @@ class Dispatch(NamedTuple):
     """A run to publish to the broker."""
 
     run_id: str
-    root_id: str
+    job_id: str
+    """Its batch, or else its root."""
     queue: str
     priority: str
     queued_at: float
@@ -64,6 +65,9 @@ class Transaction:
         self._deferred: dict[Callable[[Transaction, list[Any]], Awaitable[None]], list[Any]] = {}
         self.budgets: dict[str, Any] = {}
         """The locked ones, which `budgets.py` looks after."""
+        self.batches: dict[str, Any] = {}
+        """Likewise, for `batches/state.py`."""
+        self._remembered: dict[tuple[Any, ...], Sequence[Record]] = {}
         self.effects = Effects()
         self.now = time.time()
 
@@ -99,6 +103,12 @@ class Transaction:
             self._queue_changed_runs()
         await self._flush()
         return await self._connection.fetch(query, params)
+
+    async def fetch_once(self, query: Query, **params: Any) -> Sequence[Record]:
+        """For what many operations ask, and may learn a moment late."""
+        if (key := (query, *params.values())) not in self._remembered:
+            self._remembered[key] = await self._connection.fetch(query, params)
+        return self._remembered[key]
 
     def create(self, run: RunState, **other_columns: Any) -> None:
         self._runs[run.id] = run

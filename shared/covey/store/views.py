@@ -14,17 +14,15 @@ from covey.ids import may_be_id
 from covey.money import from_nanos
 from covey.store import waits
 from covey.store.database import Record
-from covey.store.ledger import TOKENS
 from covey.store.sql import Query, among, below, word
-from covey.store.state import HELD, public_status, root_of
+from covey.store.state import HELD, SPENDING, public_status, root_of
 from covey.store.store import Store
 from covey.store.submissions import NewRun
 from covey.store.tables import runs
 from covey.store.tables import waits as wait_rows
 from covey.types import Page, Run, RunStatus, Wait
 
-_USAGE = ("model_calls", *TOKENS)
-_SUMMED = ("open_waits", "cost", "unknown_costs", *_USAGE)
+_SUMMED = ("open_waits", *SPENDING)
 
 _descendant = runs.alias("descendant")
 _BY_ID = Query(select(runs).where(among(runs.c.id, "ids")))
@@ -138,6 +136,7 @@ def _view(row: Record, tree: Record | None, open_waits: list[Wait]) -> Run:
             "root_id": root_of(row["path"]),
             "parent_call_id": row["group_id"],
             "input": from_json(row["input"]),
+            "files": (row["files"] or "").split(),
             "metadata": from_json(row["meta"]),
             "output": row["output"] and from_json(row["output"]),
             "error": row["error"] and from_json(row["error"]),

@@ -77,7 +77,7 @@ async def open_wait(tx: Transaction, run: RunState, want: Want) -> None:
         *ancestors, _ = lineage = run.path.split("/")
         for ancestor in ancestors:
             tx.announce(await tx.existing(ancestor), "subagent.waiting", run_id=run.id, wait_id=wait_id, kind=want.kind)
-        tx.effects.settled += lineage
+        tx.effects.settled += [*lineage, run.batch_id] if run.batch_id else lineage
 
 
 async def want_only(tx: Transaction, run: RunState, wants: Sequence[Want]) -> None:

@@ -1,9 +1,9 @@
-"""An upper bound on what the next model call can cost, for a budget to reserve."""
+"""How large the next model call is: at most, for a budget to reserve, and probably, for a rate limit."""
 
 import math
-from collections.abc import Sequence
+from typing import NamedTuple
 
-from pydantic_ai.messages import BinaryContent, ModelMessage, ModelResponse
+from pydantic_ai.messages import BinaryContent, ModelResponse
 from pydantic_ai.models import ModelRequestParameters
 
 from covey.prices import dearest
@@ -14,33 +14,48 @@ from covey_workers.models.catalog import Endpoint
 # No tokenizer makes more tokens than a text has bytes. These allow for what providers add around the text.
 _PER_REQUEST = 1000
 _PER_PART = 32
-_PER_IMAGE = 50_000
+_PER_PICTURE = 50_000
+_PER_SEARCH = 25_000
 
 
-def cost_bound(history: History, endpoint: Endpoint, parameters: ModelRequestParameters, max_output: int) -> int | None:
-    """In nano-dollars. None if the model has no price."""
-    usd = dearest(endpoint.name, endpoint.config, input_bound(history, endpoint.name, parameters), max_output)
-    return None if usd is None else math.ceil(usd.scaleb(9))
+class Size(NamedTuple):
+    measured: int
+    """The tokens that this model counted at its last turn."""
+    fixed_bytes: int
+    new_bytes: int
+    new_pictures: int
+    """Images, and pages of PDFs."""
+
+    @property
+    def likely_tokens(self) -> int:
+        return (self.measured or self.fixed_bytes // 4) + self.new_bytes // 4 + 1500 * self.new_pictures
 
 
-def input_bound(history: History, model: str, parameters: ModelRequestParameters) -> int:
-    """What this model last measured, and a token for each byte since. Tools and instructions may have changed."""
+def size_of(history: History, model: str, parameters: ModelRequestParameters) -> Size:
     tools = [(tool.name, tool.description, tool.parameters_json_schema) for tool in parameters.function_tools]
-    fixed = _PER_REQUEST + _bytes([tools, [part.content for part in parameters.instruction_parts or ()]])
     count, tokens = history.measured.get(model, (0, 0))
-    return fixed + tokens + _size(history.messages[count:])
-
-
-def _size(messages: Sequence[ModelMessage]) -> int:
+    messages, pictures = history.messages[count:], 0
     # Hidden reasoning may be sent back as input, by reference, and takes no bytes here.
-    total = sum(m.usage.output_reasoning_tokens for m in messages if isinstance(m, ModelResponse))
+    new = sum(m.usage.output_reasoning_tokens for m in messages if isinstance(m, ModelResponse))
     for part in (part for message in messages for part in message.parts):
         content = getattr(part, "content", None)
         items = content if isinstance(content, list) else [content]
         texts = [item for item in items if not isinstance(item, BinaryContent)]
         others = [getattr(part, name, None) for name in ("args", "signature", "tool_name", "tool_call_id")]
-        total += _PER_PART + _bytes([texts, others]) + _PER_IMAGE * (len(items) - len(texts))
-    return total
+        new += _PER_PART + _bytes([texts, others])
+        pictures += sum(history.pages.get(item.identifier, 1) for item in items if isinstance(item, BinaryContent))
+    return Size(tokens, _bytes([tools, [part.content for part in parameters.instruction_parts or ()]]), new, pictures)
+
+
+def cost_bound(size: Size, endpoint: Endpoint, max_output: int, searches: int) -> int | None:
+    """In nano-dollars. None if the model has no price."""
+    # The tools and the instructions count again, since they may have changed.
+    tokens = _PER_REQUEST + size.measured + size.fixed_bytes + size.new_bytes
+    tokens += min(_PER_PICTURE * size.new_pictures, endpoint.model.context_window or 10**12)
+    # The model reads everything again after each search.
+    tokens = sum(tokens + done * _PER_SEARCH for done in range(searches + 1))
+    usd = dearest(endpoint.name, endpoint.config, tokens, max_output, searches)
+    return None if usd is None else math.ceil(usd.scaleb(9))
 
 
 def _bytes(value: object) -> int:

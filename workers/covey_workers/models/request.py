@@ -15,6 +15,7 @@ from covey.text import scrub
 from covey_workers.history import REPLY
 from covey_workers.models.catalog import Endpoint
 from covey_workers.models.failures import BrokenStream, Failure
+from covey_workers.models.search import with_search
 from covey_workers.stretch import Stretch
 
 GARBLED = Failure("garbled_stream", "A streamed tool call lost its arguments.", transient=True, maybe_billed=True)
@@ -30,9 +31,11 @@ async def request_reply(stretch: Stretch, endpoint: Endpoint, parameters: ModelR
     cache = True if parameters.function_tools else {"messages": False}
     settings = {"cache": cache, **endpoint.settings}
     settings["max_tokens"] = output_cap(stretch.agent, endpoint)
+    parameters = with_search(stretch.agent, endpoint, parameters, settings)
     options: dict[str, Any] = {"model_settings": cast(ModelSettings, settings), "model_request_parameters": parameters}
     messages = stretch.history.messages
-    if stretch.history.has_images:  # For a model that takes none, this puts notes in their place.
+    # This makes other providers' searches readable, and puts notes in the place of images that the model cannot take.
+    if stretch.history.has_images or stretch.history.has_searches:
         messages = endpoint.model.prepare_messages(messages, parameters)
     options |= {"model": endpoint.model, "messages": messages}
     streamed = stretch.run.stream and all(failure.code != GARBLED.code for failure in stretch.history.failures)
@@ -56,7 +59,9 @@ async def _stream(stretch: Stretch, options: dict[str, Any]) -> ModelResponse:
                         stretch.recorder.show("model.delta", {"text": scrub(text)})
         reply = stream.get()
     # For a stream that just stops, the library makes up the finish reason "stop".
-    if reply.state != "complete" or (_stated_ending(reply) is None and reply.usage.unmeasured_requests):
+    if reply.state not in ("complete", "suspended") or (
+        _stated_ending(reply) is None and reply.usage.unmeasured_requests
+    ):
         raise BrokenStream("the stream ended before the reply did")
     return reply
 
@@ -69,6 +74,8 @@ def flaw_of(reply: ModelResponse) -> Failure | None:
     """Why a reply that was paid for cannot be used, if it cannot."""
     if reply.finish_reason == "error":
         return Failure("model_unavailable", "The provider broke off its reply with an error.", True, True)
+    if reply.state == "suspended":
+        return None
     if not (reply.tool_calls or (reply.text or "").strip() or reply.finish_reason in ("length", "content_filter")):
         return Failure("empty_reply", "The model's reply was empty.", True, True)
     # llama.cpp streams a Responses call with no item id, and the library then drops the call's arguments.

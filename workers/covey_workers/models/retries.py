@@ -6,11 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from covey.journal import ModelFailed
-from covey.signals import Signals, Topic
+from covey_workers.limits.traffic import LONGEST_SLEEP
 from covey_workers.models.failures import Failure
 
-LONGEST_SLEEP = 2
-"""A run parks instead of holding its slot for longer than this."""
 _LONGEST_BACKOFF = 60
 _LONGEST_RETRY_AFTER = 86_400
 _COSTLY_TRIES = 3
@@ -51,20 +49,3 @@ def choose(chain: Sequence[str], failures: Sequence[ModelFailed], cooling: Mappi
             return choice
         later.append(choice)
     return min(later, key=lambda choice: choice.not_before, default=None)
-
-
-class Cooling:
-    """A `Retry-After` on a 429 holds for every run on every worker."""
-
-    def __init__(self, signals: Signals) -> None:
-        self.until: dict[str, float] = {}
-        self._signals = signals
-        signals.listen(Topic.COOLING, lambda message: self._extend(*message))
-
-    def start(self, name: str, seconds: float) -> None:
-        until = time.time() + min(seconds, _LONGEST_RETRY_AFTER)
-        self._extend(name, until)
-        self._signals.send(Topic.COOLING, [name, until], keep_until=until)
-
-    def _extend(self, name: str, until: float) -> None:
-        self.until[name] = max(until, self.until.get(name, 0))

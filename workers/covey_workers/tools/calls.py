@@ -1,12 +1,12 @@
 """Runs the tool calls of one turn side by side. The policy here holds for every kind of tool."""
 
 import asyncio
-from fnmatch import fnmatchcase
 from typing import Any
 
 from pydantic import ValidationError
 
 from covey.errors import ToolError
+from covey.fields import matches
 from covey.journal import ToolParked, ToolStarted
 from covey.redaction import describe
 from covey.store.claims import Fenced
@@ -64,7 +64,7 @@ def _permitted(stretch: Stretch, toolbox: Toolbox, call: Call) -> Tool:
     if call.started and not (tool and tool.idempotent):
         raise ToolError(f"This call was interrupted, and was not run again. {UNKNOWN_OUTCOME}")
     names = {call.name, tool.full_name if tool else call.name}
-    if any(fnmatchcase(name, pattern) for name in names for pattern in stretch.agent.forbidden_tools):
+    if matches(names, stretch.agent.forbidden_tools):
         raise ToolError(f"The tool {call.name} is forbidden here. Do not call it again.")
     if tool is None:
         if (server := call.name.partition("__")[0]) in toolbox.missing:

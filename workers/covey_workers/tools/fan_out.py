@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic_ai.tools import ToolDefinition
 
-from covey.config import FAN_OUT, Config
+from covey.config import Config
 from covey.definition import Definition
 from covey.errors import ApiError, ToolError, invalid
-from covey.fields import Count, Duration
+from covey.fields import FAN_OUT, Count, Duration
 from covey.money import format_usd
 from covey.store import fanouts, views
 from covey.store.store import outlasting

@@ -1,7 +1,6 @@
 """What every kind of tool provides."""
 
 import base64
-import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -10,6 +9,7 @@ from pydantic import ValidationError
 from pydantic_ai.tools import ToolDefinition
 
 from covey.errors import ToolError, describe_problems
+from covey.media import PDF, media_type_of
 from covey_workers.history import Call
 from covey_workers.outcomes import Failed, Parked
 from covey_workers.stretch import Stretch
@@ -17,7 +17,6 @@ from covey_workers.stretch import Stretch
 UNKNOWN_OUTCOME = "Its outcome is unknown: it may or may not have taken effect. Check before you repeat it."
 
 _MAX_IMAGE_BYTES = 5_000_000
-_IMAGE_SIGNATURES = {"png": rb"\x89PNG", "jpeg": rb"\xff\xd8\xff", "gif": rb"GIF8", "webp": rb"(?s)RIFF....WEBP"}
 
 
 @dataclass(frozen=True)
@@ -65,5 +64,5 @@ def image_of(encoded: str) -> tuple[str, str] | None:
         data = base64.b64decode(encoded) if len(encoded) <= _MAX_IMAGE_BYTES else b""
     except ValueError:
         return None
-    kind = next((kind for kind, signature in _IMAGE_SIGNATURES.items() if re.match(signature, data)), None)
-    return (f"image/{kind}", base64.b64encode(data).decode()) if kind else None
+    kind = media_type_of(data)
+    return (kind, base64.b64encode(data).decode()) if kind and kind != PDF else None

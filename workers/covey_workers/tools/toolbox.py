@@ -9,10 +9,9 @@ from pydantic_ai.messages import InstructionPart
 from pydantic_ai.models import ModelRequestParameters
 
 from covey.backend import Backend
-from covey.config import FAN_OUT
 from covey.definition import Definition
 from covey.errors import ConfigError
-from covey.fields import MCP_TOOLS
+from covey.fields import FAN_OUT, MCP_TOOLS, WEB_SEARCH
 from covey_workers.answers import instructions_of
 from covey_workers.outcomes import Failed, Parked, combined
 from covey_workers.stretch import Stretch
@@ -54,8 +53,7 @@ class Toolboxes:
         """The run's tools as of now. A server that was missing from the `last` is not asked again."""
         if not stretch.agent.servers:
             return last or self._build(stretch.agent)
-        if stretch.recorder.progress.notes:
-            await stretch.recorder.commit()  # Connecting may take long, and finished steps must not wait for it.
+        await stretch.recorder.commit_notes()
         missing = dict(last.missing) if last else {}
         names = [name for name in stretch.agent.servers if name not in missing]
         found = await asyncio.gather(*(self.mcp.list_for(stretch, name) for name in names))
@@ -70,11 +68,12 @@ def build_toolbox(
     agent: Definition, listed: tuple["Listed", ...] = (), missing: tuple[tuple[str, str], ...] = ()
 ) -> Toolbox:
     """Forbidden tools stay listed, and paging is listed from the start: a list that changes loses the prompt cache."""
-    own = [name for name in dict.fromkeys(agent.tools) if not MCP_TOOLS.fullmatch(name)]
+    called = [name for name in dict.fromkeys(agent.tools) if name != WEB_SEARCH]
+    own = [name for name in called if not MCP_TOOLS.fullmatch(name)]
     tools: dict[str, Tool] = {}
     for tool in [
         *(FanOut(agent) if name == FAN_OUT else _python_tool(name) for name in own),
-        *[ReadOutput()] * bool(agent.tools),
+        *[ReadOutput()] * bool(called),
     ]:
         name = tool.definition.name
         if name in tools or name.startswith(tuple(f"{server}__" for server in agent.servers)):

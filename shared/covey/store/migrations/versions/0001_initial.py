@@ -17,6 +17,76 @@ def _where(condition: str) -> dict[str, Any]:
 
 def upgrade() -> None:
     op.create_table(
+        "batch_rows",
+        sa.Column("batch_id", KEY, nullable=False),
+        sa.Column("position", sa.Integer(), nullable=False),
+        sa.Column("label", KEY, nullable=True),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("cells", sa.Text(), nullable=False),
+        sa.Column("file_id", KEY, nullable=True),
+        sa.Column("run_id", KEY, nullable=True),
+        sa.Column("to_do", KEY, nullable=True),
+        sa.PrimaryKeyConstraint("batch_id", "position"),
+    )
+    op.create_index(
+        "batch_rows_by_label", "batch_rows", ["batch_id", "label"], unique=True, **_where("label IS NOT NULL")
+    )
+    op.create_index(
+        "batch_rows_to_do", "batch_rows", ["batch_id", "position"], unique=False, **_where("to_do IS NOT NULL")
+    )
+    op.create_table(
+        "batches",
+        sa.Column("id", KEY, nullable=False),
+        sa.Column("tenant", KEY, nullable=False),
+        sa.Column("name", sa.Text(), nullable=True),
+        sa.Column("idempotency_key", KEY, nullable=True),
+        sa.Column("request_digest", sa.Text(), nullable=True),
+        sa.Column("fingerprint", KEY, nullable=True),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("plan", KEY, nullable=False),
+        sa.Column("budget_id", KEY, nullable=True),
+        sa.Column("phase", KEY, nullable=False),
+        sa.Column("pause_code", sa.Text(), nullable=True),
+        sa.Column("pause_message", sa.Text(), nullable=True),
+        sa.Column("finished_at", sa.Double(), nullable=True),
+        sa.Column("size", sa.Integer(), nullable=False),
+        sa.Column("total", sa.Integer(), nullable=False),
+        sa.Column("width", sa.Integer(), nullable=False),
+        sa.Column("next_row", sa.Integer(), nullable=False),
+        sa.Column("active", sa.Integer(), nullable=False),
+        sa.Column("succeeded", sa.Integer(), nullable=False),
+        sa.Column("failed", sa.Integer(), nullable=False),
+        sa.Column("timed_out", sa.Integer(), nullable=False),
+        sa.Column("cancelled", sa.Integer(), nullable=False),
+        sa.Column("failures", sa.Integer(), nullable=False),
+        sa.Column("outages", sa.Integer(), nullable=False),
+        sa.Column("ended", sa.Integer(), nullable=False),
+        sa.Column("row_seconds", sa.Double(), nullable=False),
+        sa.Column("old_mark", sa.Integer(), nullable=False),
+        sa.Column("old_mark_at", sa.Double(), nullable=False),
+        sa.Column("new_mark", sa.Integer(), nullable=False),
+        sa.Column("new_mark_at", sa.Double(), nullable=False),
+        sa.Column("cost", sa.BigInteger(), nullable=False),
+        sa.Column("model_calls", sa.BigInteger(), nullable=False),
+        sa.Column("unknown_costs", sa.Integer(), nullable=False),
+        sa.Column("input_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("output_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("cache_read_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("cache_write_tokens", sa.BigInteger(), nullable=False),
+        sa.CheckConstraint(
+            "active >= 0 AND active + succeeded + failed + timed_out + cancelled <= total", name="batches_counts"
+        ),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index(
+        "batches_by_content", "batches", ["tenant", "fingerprint"], unique=True, **_where("fingerprint IS NOT NULL")
+    )
+    op.create_index(
+        "batches_by_key", "batches", ["tenant", "idempotency_key"], unique=True, **_where("idempotency_key IS NOT NULL")
+    )
+    op.create_index("batches_by_tenant", "batches", ["tenant", "id"], unique=False)
+    op.create_index("batches_open", "batches", ["id"], unique=False, **_where("finished_at IS NULL"))
+    op.create_table(
         "budgets",
         sa.Column("id", KEY, nullable=False),
         sa.Column("tenant", KEY, nullable=False),
@@ -54,6 +124,22 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("digest"),
     )
     op.create_table(
+        "files",
+        sa.Column("id", KEY, nullable=False),
+        sa.Column("tenant", KEY, nullable=False),
+        sa.Column("user_id", KEY, nullable=True),
+        sa.Column("batch_id", KEY, nullable=True),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("media_type", sa.Text(), nullable=False),
+        sa.Column("size", sa.Integer(), nullable=False),
+        sa.Column("pages", sa.Integer(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("content", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("files_by_batch", "files", ["batch_id"], unique=False, **_where("batch_id IS NOT NULL"))
+    op.create_index("files_by_tenant", "files", ["tenant", "id"], unique=False)
+    op.create_table(
         "journal",
         sa.Column("run_id", KEY, nullable=False),
         sa.Column("seq", sa.Integer(), nullable=False),
@@ -72,6 +158,7 @@ def upgrade() -> None:
         sa.Column("user_id", KEY, nullable=True),
         sa.Column("agent", KEY, nullable=False),
         sa.Column("model", KEY, nullable=True),
+        sa.Column("batch_id", KEY, nullable=True),
         sa.Column("at", sa.Double(), nullable=False),
         sa.Column("day", KEY, nullable=False),
         sa.Column("status", KEY, nullable=False),
@@ -115,6 +202,7 @@ def upgrade() -> None:
         sa.Column("agent", KEY, nullable=False),
         sa.Column("definition", KEY, nullable=False),
         sa.Column("input", sa.Text(), nullable=False),
+        sa.Column("files", sa.Text(), nullable=True),
         sa.Column("meta", sa.Text(), nullable=False),
         sa.Column("stream", sa.Boolean(), nullable=False),
         sa.Column("queue", KEY, nullable=False),
@@ -129,6 +217,8 @@ def upgrade() -> None:
         sa.Column("parent_id", KEY, nullable=True),
         sa.Column("group_id", KEY, nullable=True),
         sa.Column("fork_turn", sa.Integer(), nullable=True),
+        sa.Column("batch_id", KEY, nullable=True),
+        sa.Column("batch_row", sa.Integer(), nullable=True),
         sa.Column("status", KEY, nullable=False),
         sa.Column("epoch", sa.Integer(), nullable=False),
         sa.Column("owner", KEY, nullable=True),
@@ -163,11 +253,15 @@ def upgrade() -> None:
     )
     op.create_index("runs_by_parent", "runs", ["parent_id", "id"], unique=False, **_where("parent_id IS NOT NULL"))
     op.create_index("runs_by_path", "runs", ["path"], unique=False, **_where("parent_id IS NOT NULL"))
+    op.create_index("runs_by_row", "runs", ["batch_id", "batch_row"], unique=False, **_where("batch_id IS NOT NULL"))
     op.create_index("runs_by_tenant", "runs", ["tenant", "id"], unique=False)
     op.create_index(
         "runs_due", "runs", ["deadline"], unique=False, **_where("deadline IS NOT NULL AND finished_at IS NULL")
     )
     op.create_index("runs_held", "runs", ["group_id", "id"], unique=False, **_where("status = 'held'"))
+    op.create_index(
+        "runs_in_window", "runs", ["batch_id"], unique=False, **_where("batch_id IS NOT NULL AND finished_at IS NULL")
+    )
     op.create_index(
         "runs_queued", "runs", ["queue", "priority", "queued_at"], unique=False, **_where("queued_at IS NOT NULL")
     )

@@ -7,7 +7,7 @@ import openpyxl
 import pytest
 
 from covey_api.tables import inert, write_table
-from tests.api.test_tables_text import cells
+from tests.batches.test_tables_text import cells
 
 
 async def paged(*pages):

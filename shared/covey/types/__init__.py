@@ -35,6 +35,8 @@ class Priority(StrEnum):
 class WaitKind(StrEnum):
     CHILDREN = "children"
     TIMER = "timer"
+    RATE_LIMIT = "rate_limit"
+    PAUSE = "pause"
     RESERVATIONS = "reservations"
     CONNECTION = "connection"
     BUDGET = "budget"
@@ -56,6 +58,7 @@ class CostGroup(StrEnum):
     USER = "user"
     AGENT = "agent"
     MODEL = "model"
+    BATCH = "batch"
     DAY = "day"
 
 
@@ -63,10 +66,13 @@ class Model(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
 
-class RunRequest(Model):
+class Body(Model):
     model_config = ConfigDict(extra="forbid")
 
-    input: str = Field(min_length=1)
+
+class RunSettings(Body):
+    """What runs, batches and schedules may all ask for."""
+
     agent: Label = "default"
     model: Label | None = None
     user: Label | None = None
@@ -76,9 +82,28 @@ class RunRequest(Model):
     priority: Priority = Priority.NORMAL
     queue: Name | None = None
     output_schema: dict[str, Any] | None = None
+    files: list[Label] = Field(default_factory=list, max_length=100)
+    metadata: dict[str, Any] = Field(default_factory=dict)
+
+
+class RunRequest(RunSettings):
+    input: str = Field(min_length=1)
     stream: StrictBool = False
     start_at: AwareDatetime | None = None
-    metadata: dict[str, Any] = Field(default_factory=dict)
+
+
+class FileRequest(Body):
+    user: Label | None = None
+
+
+class File(Model):
+    id: str
+    name: str
+    user: str | None
+    media_type: str
+    size: int
+    pages: int
+    created_at: datetime
 
 
 class RunError(Model):
@@ -107,9 +132,7 @@ class Wait(Model):
     needed_usd: Usd | None = None
 
 
-class TopUp(Model):
-    model_config = ConfigDict(extra="forbid")
-
+class TopUp(Body):
     budget_usd: Cap
 
 
@@ -123,9 +146,7 @@ class Budget(Model):
     ends_at: datetime | None
 
 
-class Resolution(Model):
-    model_config = ConfigDict(extra="forbid")
-
+class Resolution(Body):
     action: Literal["skip"]
     reason: str | None = Field(default=None, max_length=2000)
 
@@ -139,7 +160,9 @@ class Run(Model):
     root_id: str
     parent_id: str | None
     parent_call_id: str | None
+    batch_id: str | None
     input: str
+    files: list[str]
     output: Any
     error: RunError | None
     waits: list[Wait]
@@ -160,6 +183,11 @@ class Run(Model):
     def settled(self) -> bool:
         """It has ended, or it or a subagent waits on a person."""
         return self.status.final or any(wait.kind.on_person for wait in self.waits)
+
+    @property
+    def job_id(self) -> str:
+        """The batch or the tree that it belongs to."""
+        return self.batch_id or self.root_id
 
     @property
     def duration_s(self) -> float | None:
@@ -222,9 +250,7 @@ class Worker(Model):
     started_at: datetime
 
 
-class ConnectionRequest(Model):
-    model_config = ConfigDict(extra="forbid")
-
+class ConnectionRequest(Body):
     server: Label
     user: Label | None = None
     return_url: HttpUrl | None = None

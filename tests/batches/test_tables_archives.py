@@ -13,7 +13,7 @@ import xlsxwriter
 from covey.errors import ApiError
 from covey_api.tables import archive, read_table
 from covey_api.tables.rows import MAX_ATTACHMENT_BYTES
-from tests.api.test_tables_text import cells, read, refusal
+from tests.batches.test_tables_text import cells, read, refusal
 
 SHEET = "xl/worksheets/sheet1.xml"
 PNG = b"\x89PNG\r\n\x1a\n\0\0"

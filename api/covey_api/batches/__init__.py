@@ -1,0 +1,1 @@
+"""What lies between the routes of batches and the store."""

@@ -1,0 +1,106 @@
+"""Makes a batch, or finds the one that the same request has made."""
+
+import asyncio
+from contextlib import suppress
+
+from covey.errors import ApiError
+from covey.money import to_nanos
+from covey.store.batches import controls, intake, retries
+from covey.store.batches.plans import Plan, read_plan
+from covey.store.batches.state import Phase
+from covey.store.database import Duplicate, Record, Unavailable
+from covey.text import digest_of, dump
+from covey.types.batches import MAX_ROWS, BatchRequest
+from covey_api.access import Caller
+from covey_api.admission import idempotency_of
+from covey_api.batches.planning import make_plan, row_request
+from covey_api.batches.sources import Source
+from covey_api.services import Services
+
+# What decides the answers. The limits may differ from one command to the next.
+_IDENTITY = {"input", "agent", "model", "user", "output_schema", "files", "metadata"}
+_ROW_LIMITS = {"timeout", "max_turns", "budget_usd", "priority", "queue"}
+
+
+async def create_batch(
+    services: Services, caller: Caller, request: BatchRequest, source: Source, key: str | None
+) -> str:
+    store, asked = services.store, row_request(request, source.template)
+    labelled, budgeted = source.id_position is not None, request.budget_usd is not None
+    plan = await make_plan(services, caller, asked, source.table.columns, labelled=labelled, budgeted=budgeted)
+    idempotency = idempotency_of(key, request.model_copy(update={"inputs": None}), source.digest)
+    reading = [source.digest, source.id_position, request.sheet, request.encoding]
+    fingerprint = digest_of(dump([reading, asked.model_dump(include=_IDENTITY)]))
+    cap = None if request.budget_usd is None else to_nanos(request.budget_usd)
+
+    async def existing() -> str | None:
+        if idempotency and (batch_id := await intake.find_by_key(store, caller.tenant, idempotency)):
+            return batch_id
+        earlier = await intake.find_by_content(store, caller.tenant, fingerprint) if request.reattach else None
+        if earlier is None:
+            return None
+        if not await _is_continued(services, earlier, plan):
+            await controls.cancel(store, earlier["id"])
+            await intake.forget_fingerprint(store, earlier["id"])
+            return None
+        await _reattach(services, earlier, request, cap)
+        return str(earlier["id"])
+
+    if found := await existing():
+        return found
+    launch = intake.Launch(request.limit, request.max_concurrency, cap, idempotency, fingerprint, not request.reattach)
+    try:
+        return await _load(services, caller, request, plan, source, launch)
+    except Duplicate:  # An equal request got there first.
+        if found := await existing():
+            return found
+        raise Unavailable("An equal batch was being made.") from None
+
+
+async def _load(
+    services: Services, caller: Caller, request: BatchRequest, plan: Plan, source: Source, launch: intake.Launch
+) -> str:
+    store, chunks = services.store, source.chunks(caller.tenant, request.user)
+    batch_id = await intake.begin(store, caller.tenant, request.name, plan)
+    try:
+        chunk = await asyncio.to_thread(next, chunks, None)
+        while chunk:
+            both = intake.add_rows(store, batch_id, chunk), asyncio.to_thread(next, chunks, None)
+            stored, following = await asyncio.gather(*both, return_exceptions=True)
+            if isinstance(error := stored or following, BaseException):
+                raise error
+            chunk = following  # type: ignore[assignment]
+        services.backend.attend_to(batch_id)
+        await intake.start(store, batch_id, launch)
+    except Exception:
+        with suppress(Unavailable):  # Housekeeping does it then.
+            await intake.discard(store, batch_id)
+        raise
+    return batch_id
+
+
+async def _is_continued(services: Services, earlier: Record, plan: Plan) -> bool:
+    """False if a new batch should take its place: it cannot go on as asked, and has only a sample's answers."""
+    old = await read_plan(services.store.fetch, earlier["plan"])
+    same_limits = old.asked.model_dump(include=_ROW_LIMITS) == plan.asked.model_dump(include=_ROW_LIMITS)
+    redone = old.asked.model_dump(include=_IDENTITY) != plan.asked.model_dump(include=_IDENTITY)
+    cancelled = earlier["phase"] == Phase.CANCELLED
+    if not cancelled and same_limits and (redone or old.agent_digest == plan.agent_digest):
+        return True
+    if not earlier["succeeded"] or earlier["total"] < earlier["size"]:
+        return False
+    if cancelled:
+        cause = "was cancelled. Retry it to run the rows that are left"
+    else:
+        cause = "began with other settings or another covey.toml. Resume it as it began, or retry it `fresh`"
+    advice = "or start over without `reattach` (--new)."
+    raise ApiError(409, "batch_differs", f"{earlier['id']} has results for these rows, and {cause}, {advice}")
+
+
+async def _reattach(services: Services, earlier: Record, request: BatchRequest, cap: int | None) -> None:
+    store, batch_id = services.store, earlier["id"]
+    services.backend.attend_to(batch_id)
+    if cap is not None:
+        await controls.set_cap(store, earlier["tenant"], batch_id, cap)
+    await controls.resize(store, batch_id, limit=request.limit or MAX_ROWS, width=request.max_concurrency)
+    await retries.resume(store, batch_id)

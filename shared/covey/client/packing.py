@@ -1,0 +1,43 @@
+"""Turns a folder, or rows in memory, into a file to upload. The same content always gives the same bytes."""
+
+import json
+import os
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from covey.text import scrub
+
+
+def pack(rows: Path | Iterable[Any]) -> tuple[str, BinaryIO]:
+    """A name, and an open file. Blocks."""
+    if isinstance(rows, Path) and rows.is_file():
+        return rows.name, rows.open("rb")
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    if not isinstance(rows, Path):
+        file.writelines(json.dumps(row, default=str).encode() + b"\n" for row in rows)
+        return "rows.jsonl", file
+    if not rows.is_dir():  # A pipe, which cannot be read again if the upload must be repeated.
+        with rows.open("rb") as pipe:
+            shutil.copyfileobj(pipe, file)
+        return "", file
+    with zipfile.ZipFile(file, "w") as archive:
+        for path in sorted(_visible_files(rows)):
+            member = zipfile.ZipInfo(scrub(path.relative_to(rows).as_posix()))
+            with path.open("rb") as source, archive.open(member, "w", force_zip64=True) as target:
+                shutil.copyfileobj(source, target)
+    return f"{rows.resolve().name}.zip", file
+
+
+def _visible_files(folder: Path) -> Iterator[Path]:
+    """Hidden files, such as `.env`, never leave the machine."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        yield from (Path(parent, name) for name in names if not name.startswith("."))

@@ -1,0 +1,69 @@
+"""How a batch turns a row into a run."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+from sqlalchemy import bindparam, select
+
+from covey.definition import Definition, Pinned
+from covey.store.database import Record
+from covey.store.sql import Query
+from covey.store.submissions import NewRun, pin
+from covey.store.tables import definitions
+from covey.store.transaction import Transaction
+from covey.templates import Template
+from covey.types import RunRequest
+
+
+class Plan(Pinned):
+    asked: RunRequest
+    """As the caller put it, with the template as its input. A fresh retry admits it again."""
+    columns: list[str]
+    labelled: bool
+    """The rows have ids of their own. Otherwise a row's id is its position."""
+    output_fields: list[str | None]
+    """Those of this plan's schema and of the batch's earlier ones. None stands for an output that has no fields."""
+    agent_digest: str
+    """Changes with anything in `covey.toml` that would change the answers."""
+    definition_text: str
+    queue: str
+    timeout: float | None
+    row_budget_usd: Decimal | None
+
+    @cached_property
+    def definition(self) -> Definition:
+        return Definition.from_text(self.definition_text)
+
+    @cached_property
+    def template(self) -> Template:
+        return Template(self.asked.input, self.columns)
+
+    def run_for(self, tenant: str, cells: Sequence[str], file_id: str | None) -> NewRun:
+        asked = self.asked
+        shared: dict[str, Any] = {"user": asked.user, "priority": asked.priority, "metadata": asked.metadata}
+        run = NewRun(tenant, asked.agent, self.definition, self.template.fill(cells), self.queue, **shared)
+        files = [*asked.files, file_id] if file_id else asked.files
+        return replace(run, timeout=self.timeout, budget_usd=self.row_budget_usd, files=files)
+
+
+_TEXT = Query(select(definitions.c.body).where(definitions.c.digest == bindparam("digest")))
+_known: dict[str, Plan] = {}
+
+
+def keep(tx: Transaction, plan: Plan) -> str:
+    pin(tx, plan.definition)
+    pin(tx, plan)
+    return plan.digest
+
+
+async def read_plan(fetch: Callable[..., Awaitable[Sequence[Record]]], digest: str) -> Plan:
+    """`fetch` is a store's or a transaction's."""
+    if (plan := _known.get(digest)) is None:
+        [(text,)] = await fetch(_TEXT, digest=digest)
+        if len(_known) >= 200:
+            _known.clear()
+        plan = _known[digest] = Plan.from_text(text)
+    return plan

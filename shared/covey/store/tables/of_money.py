@@ -1,0 +1,58 @@
+"""What was spent, and what may be."""
+
+from sqlalchemy import BigInteger, Double, Index, Text
+from sqlmodel import Field
+
+from covey.store.tables.base import KEY, Row, column, partial
+
+
+class LedgerRow(Row, table=True):
+    __tablename__ = "ledger"
+    __table_args__ = (
+        Index("ledger_by_time", "tenant", "at"),
+        partial("ledger_reserved", "run_id", where="status = 'open' AND budgets IS NOT NULL"),
+    )
+
+    run_id: str = column(KEY, key=True)
+    epoch: int = Field(primary_key=True)
+    number: int = Field(primary_key=True)
+    path: str = column(KEY)
+    tenant: str = column(KEY)
+    user_id: str | None = column(KEY)
+    agent: str = column(KEY)
+    model: str | None = column(KEY)
+    batch_id: str | None = column(KEY)
+    at: float = column(Double)
+    day: str = column(KEY)
+    status: str = column(KEY)
+    cost: int | None = column(BigInteger)
+    # What was reserved for the call, and in which budgets.
+    bound: int = column(BigInteger)
+    budgets: str | None = column(Text)
+    input_tokens: int = column(BigInteger)
+    output_tokens: int = column(BigInteger)
+    cache_read_tokens: int = column(BigInteger)
+    cache_write_tokens: int = column(BigInteger)
+
+
+class BudgetRow(Row, table=True):
+    __tablename__ = "budgets"
+    __table_args__ = (
+        partial("budgets_contended", "id", where="contended IS TRUE"),
+        partial("budgets_of_periods", "tenant", "ends_at", where="ends_at IS NOT NULL"),
+    )
+
+    id: str = column(KEY, key=True)
+    tenant: str = column(KEY)
+    # None while a period's cap is the one in `covey.toml`.
+    cap: int | None = column(BigInteger)
+    used: int = column(BigInteger)
+    # Runs may be waiting that it has room for.
+    contended: bool
+    # How often `used` has been corrected from the ledger.
+    audits: int
+    # These four are None for the budget of a run tree or a batch.
+    name: str | None = column(KEY)
+    user_id: str | None = column(KEY)
+    starts_at: float | None = column(Double)
+    ends_at: float | None = column(Double)

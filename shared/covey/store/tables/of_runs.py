@@ -1,0 +1,161 @@
+"""Runs, and what they are made of."""
+
+from sqlalchemy import BigInteger, CheckConstraint, Double, Index, LargeBinary, Text
+from sqlmodel import Field
+
+from covey.store.tables.base import KEY, Row, column, partial
+
+
+class DefinitionRow(Row, table=True):
+    __tablename__ = "definitions"
+
+    digest: str = column(KEY, key=True)
+    body: str = column(Text)
+
+
+class RunRow(Row, table=True):
+    __tablename__ = "runs"
+    __table_args__ = (
+        CheckConstraint(
+            "(status = 'running') = (owner IS NOT NULL) AND (status = 'queued') = (queued_at IS NOT NULL)",
+            name="runs_state",
+        ),
+        Index("runs_by_tenant", "tenant", "id"),
+        partial("runs_by_key", "tenant", "idempotency_key", where="idempotency_key IS NOT NULL", unique=True),
+        partial("runs_queued", "queue", "priority", "queued_at", where="queued_at IS NOT NULL"),
+        partial("runs_running", "owner", where="owner IS NOT NULL"),
+        partial("runs_due", "deadline", where="deadline IS NOT NULL AND finished_at IS NULL"),
+        partial("runs_by_parent", "parent_id", "id", where="parent_id IS NOT NULL"),
+        partial("runs_by_path", "path", where="parent_id IS NOT NULL"),
+        partial("runs_held", "group_id", "id", where="status = 'held'"),
+        partial("runs_by_row", "batch_id", "batch_row", where="batch_id IS NOT NULL"),
+        partial("runs_in_window", "batch_id", where="batch_id IS NOT NULL AND finished_at IS NULL"),
+    )
+
+    id: str = column(KEY, key=True)
+    tenant: str = column(KEY)
+    user_id: str | None = column(KEY)
+    agent: str = column(KEY)
+    definition: str = column(KEY)
+    input: str = column(Text)
+    # The ids of its attachments, separated by spaces.
+    files: str | None = column(Text)
+    meta: str = column(Text)
+    stream: bool
+    queue: str = column(KEY)
+    priority: str = column(KEY)
+    timeout: float | None = column(Double)
+    budget: int | None = column(BigInteger)
+    # The ids of its own budget and its ancestors', separated by spaces.
+    budgets: str | None = column(Text)
+    idempotency_key: str | None = column(KEY)
+    request_digest: str | None = column(Text)
+    created_at: float = column(Double)
+
+    # The ids from the root down to this run, joined by slashes.
+    path: str = column(KEY)
+    parent_id: str | None = column(KEY)
+    group_id: str | None = column(KEY)
+    # A fork's history is its parent's, up to but not including this turn.
+    fork_turn: int | None
+    # A row's subagents have these too.
+    batch_id: str | None = column(KEY)
+    batch_row: int | None
+
+    status: str = column(KEY)
+    epoch: int
+    owner: str | None = column(KEY)
+    seq: int
+    queued_at: float | None = column(Double)
+    started_at: float | None = column(Double)
+    finished_at: float | None = column(Double)
+    deadline: float | None = column(Double)
+    crashes: int
+    retries: int
+    open_waits: int
+    children: int
+    # On a root only: the runs of its whole tree, itself left out.
+    tree_size: int
+    output: str | None = column(Text)
+    error: str | None = column(Text)
+
+    # The sums of this run's own ledger rows.
+    cost: int = column(BigInteger)
+    model_calls: int
+    open_calls: int
+    unknown_costs: int
+    input_tokens: int = column(BigInteger)
+    output_tokens: int = column(BigInteger)
+    cache_read_tokens: int = column(BigInteger)
+    cache_write_tokens: int = column(BigInteger)
+
+
+class JournalRow(Row, table=True):
+    __tablename__ = "journal"
+
+    run_id: str = column(KEY, key=True)
+    seq: int = Field(primary_key=True)
+    kind: str = column(Text)
+    data: str = column(Text)
+    at: float = column(Double)
+
+
+class OutputRow(Row, table=True):
+    """The whole of a tool output that was too large for the journal."""
+
+    __tablename__ = "outputs"
+
+    call_id: str = column(KEY, key=True)
+    run_id: str = column(KEY)
+    content: bytes = column(LargeBinary)
+
+
+class GroupRow(Row, table=True):
+    __tablename__ = "run_groups"
+    __table_args__ = (CheckConstraint("finished <= total AND active BETWEEN 0 AND width", name="run_groups_counts"),)
+
+    id: str = column(KEY, key=True)
+    parent_id: str = column(KEY)
+    total: int
+    finished: int
+    width: int
+    active: int
+    # The parent's count of retries when the members were last started.
+    round: int
+
+
+class WaitRow(Row, table=True):
+    __tablename__ = "waits"
+    __table_args__ = (
+        partial("waits_by_path", "path", where="outcome IS NULL"),
+        partial("waits_by_subject", "subject", where="outcome IS NULL"),
+        partial("waits_on_people", "tenant", "id", where="outcome IS NULL AND detail IS NOT NULL"),
+        partial("waits_on_budgets", "subject", "id", where="outcome IS NULL AND amount IS NOT NULL"),
+        partial("waits_due", "due_at", where="outcome IS NULL"),
+    )
+
+    id: str = column(KEY, key=True)
+    run_id: str = column(KEY)
+    path: str = column(KEY)
+    tenant: str = column(KEY)
+    user_id: str | None = column(KEY)
+    kind: str = column(KEY)
+    subject: str = column(KEY)
+    # What a person needs to know to resolve it. Only waits on a person have this.
+    detail: str | None = column(Text)
+    due_at: float | None = column(Double)
+    # The room that it needs in a budget.
+    amount: int | None = column(BigInteger)
+    outcome: str | None = column(KEY)
+    created_at: float = column(Double)
+
+
+class WorkerRow(Row, table=True):
+    __tablename__ = "workers"
+
+    id: str = column(KEY, key=True)
+    name: str = column(Text)
+    queues: str = column(Text)
+    concurrency: int
+    started_at: float = column(Double)
+    expires_at: float = column(Double)

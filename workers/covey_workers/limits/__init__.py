@@ -1,0 +1,1 @@
+"""Rate limits that all workers share: when each model call may start."""
