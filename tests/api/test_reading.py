@@ -100,6 +100,7 @@ def test_agents_are_listed_only_to_their_tenants(covey):
         ("default", None),
         ("reader", "Reads"),
         ("strict", None),
+        ("dear", None),
     ]
 
 

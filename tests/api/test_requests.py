@@ -31,7 +31,7 @@ def test_every_route_under_v1_needs_the_key(covey):
         ({"input": ""}, "input"),
         ({"input": 3}, "input"),
         ({"tools": ["os:system"]}, "tools: unknown key"),
-        ({"agent": "nope"}, "Choose from: default, reader, strict."),
+        ({"agent": "nope"}, "Choose from: default, reader, strict, dear."),
         ({"agent": "foreign"}, "no agent 'foreign'"),
         ({"model": "nope"}, "model"),
         ({"user": "a\x00b"}, "user"),
@@ -61,7 +61,7 @@ def test_a_bad_field_is_named_and_creates_nothing(covey, fields, named):
 @pytest.mark.parametrize(
     ("body", "status", "cause"),
     [
-        (b"", 400, "Expecting value"),
+        (b"", 422, "input"),
         (b"\xff\xfe\xfd", 400, "decode"),
         (b"[]", 422, "JSON object"),
         (b'{"input": "go", "timeout": NaN}', 400, "finite"),
