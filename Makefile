@@ -7,6 +7,7 @@ demo: .venv/installed
 	@$(BIN)/python examples/licences/demo.py $(MODEL)
 
 test: .venv/installed services
+	@$(BIN)/python -m compileall -q shared api workers cli tests/harness  # The tests start hundreds of processes.
 	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 test-live: .venv/installed

@@ -98,7 +98,11 @@ class Following:
                     until = item if isinstance(item, int) else item["after"]
                 may_have_ended = False
                 while after < until:
-                    for entry in await replay.read_entries(self._store, run_id, after, min(until, after + _PAGE)):
+                    if not (
+                        entries := await replay.read_entries(self._store, run_id, after, min(until, after + _PAGE))
+                    ):
+                        return  # It has been deleted.
+                    for entry in entries:
                         event, after = event_of(run_id, entry), entry.seq
                         if event.type == "run.succeeded":
                             event.data["output"] = (await views.get_run(self._store, tenant, run_id)).output

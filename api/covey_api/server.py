@@ -16,7 +16,20 @@ from covey.errors import ConfigError
 from covey_api import problems
 from covey_api.access import RequireKey
 from covey_api.following import Following
-from covey_api.routes import batches, budgets, connections, costs, files, fleet, runs, servers, waits
+from covey_api.routes import (
+    batches,
+    budgets,
+    connections,
+    costs,
+    files,
+    fleet,
+    runs,
+    schedules,
+    servers,
+    sessions,
+    waits,
+    webhooks,
+)
 from covey_api.services import Services
 
 
@@ -25,14 +38,27 @@ def create_app(backend: Backend, own_url: str) -> FastAPI:
         raise ConfigError("The API needs COVEY_API_KEY.")
     # No documentation pages: they load scripts from other hosts.
     app = FastAPI(title="Covey", version=version("covey"), docs_url=None, redoc_url=None)
-    public_url = (backend.settings.public_url or own_url).rstrip("/")
+    public_url = backend.public_url = backend.public_url or own_url
     links, consent = Links(backend.store, backend.vault, public_url), Consent(backend, public_url)
     app.state.services = Services(
         backend, backend.config, backend.store, Following(backend), public_url, links, consent
     )
     app.add_middleware(RequireKey, operator_key=backend.settings.api_key)
     problems.install(app)
-    for module in (runs, batches, files, budgets, waits, connections, servers, costs, fleet):
+    for module in (
+        runs,
+        sessions,
+        schedules,
+        webhooks,
+        batches,
+        files,
+        budgets,
+        waits,
+        connections,
+        servers,
+        costs,
+        fleet,
+    ):
         app.include_router(module.router)
     if any(server.needs_consent for server in backend.config.mcp.values()):
         from covey_api.pages import connect  # It imports the MCP SDK, which is slow to load.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from fastapi import Request
 
+from covey.admission import admit
 from covey.backend import Backend
 from covey.config import Config
 from covey.connections.consent import Consent
@@ -15,7 +16,6 @@ from covey.store import Store
 from covey.store.submissions import NewRun
 from covey.types import RunRequest, Wait, WaitKind
 from covey_api.access import Caller
-from covey_api.admission import admit
 from covey_api.attachments import require_files
 from covey_api.following import Following
 
@@ -31,7 +31,7 @@ class Services:
     consent: Consent
 
     async def admit(self, caller: Caller, request: RunRequest, *, budgeted: bool = False) -> NewRun:
-        new = admit(self.config, caller, request, budgeted=budgeted)
+        new = admit(self.config, caller.tenant, request, budgeted=budgeted)
         if not self.backend.settings.cluster and new.queue not in (served := self.config.queues):
             raise invalid(
                 f"queue: an embedded server serves only the queues that its agents name: {', '.join(served)}."

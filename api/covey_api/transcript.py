@@ -1,13 +1,13 @@
 """A run's journal as callers see it: as events, and as messages."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from pydantic_core import from_json
 
 from covey import journal, text
 from covey.ids import call_id
-from covey.types import Event, Message, Run, ToolCall
+from covey.store.sessions.turns import Turn
+from covey.types import Event, Message, ToolCall
 
 
 def event_of(run_id: str, entry: journal.Entry) -> Event:
@@ -21,14 +21,15 @@ def event_of(run_id: str, entry: journal.Entry) -> Event:
     )
 
 
-def messages_of(run: Run, entries: Iterable[journal.Entry]) -> list[Message]:
-    """The run's own messages. A fork's inherited ones are in its parent's transcript."""
-    messages = [Message(role="user", content=run.input, created_at=run.created_at)]
-    for entry in entries:
+def messages_of(turn: Turn) -> list[Message]:
+    """One run's own messages. A fork's inherited ones are in its parent's transcript."""
+    prompt = {"role": "user", "content": turn.input, "run_id": turn.run_id, "created_at": turn.created_at}
+    messages = [Message.model_validate(prompt)]
+    for entry in turn.steps:
         fields: dict[str, Any]
         match step := journal.read_step(entry):
             case journal.ModelReplied():
-                fields = {"role": "assistant", **_reply(run.id, step.turn, step.reply)}
+                fields = {"role": "assistant", **_reply(turn.run_id, step.turn, step.reply)}
             case journal.ToolFinished():
                 fields = {
                     "role": "tool",
@@ -40,7 +41,7 @@ def messages_of(run: Run, entries: Iterable[journal.Entry]) -> list[Message]:
                 fields = {"role": "user", "content": step.feedback}
             case _:
                 continue
-        messages.append(Message.model_validate({**fields, "created_at": entry.at}))
+        messages.append(Message.model_validate({**fields, "run_id": turn.run_id, "created_at": entry.at}))
     return messages
 
 

@@ -69,7 +69,7 @@ def follow(client: Client, batch: Batch, *, quiet: bool) -> Batch:
                 logged_at = time.monotonic()
                 console.print(progress_line(batch))
             for wait in batch.waits:
-                if (subject := wait.server or wait.budget_id) not in invited and not _is_own_budget(
+                if (subject := wait.server or wait.budget_id or wait.id) not in invited and not _is_own_budget(
                     batch, wait.budget_id
                 ):
                     invited.add(subject)

@@ -29,6 +29,8 @@ async def run_checks(settings: Settings) -> list[str]:
         f"mcp {name}: {'stdio' if server.resolved(name).command else server.transport}"
         for name, server in config.mcp.items()
     ]
+    passed += [f"webhook {name}" for name, webhook in config.webhooks.items() if webhook.resolved(name)]
+    passed += [f"schedule {name}: {each.cron} in {each.timezone}" for name, each in config.schedules.items()]
     if settings.cluster:
         check_keys(settings, api=settings.api_key is not None)
         try:

@@ -8,7 +8,19 @@ from contextlib import suppress
 import typer
 
 from covey.errors import ApiError, ConfigError, CoveyError
-from covey_cli.commands import batches, budgets, costs, mcp, project, runs, servers, waits
+from covey_cli.commands import (
+    batches,
+    budgets,
+    costs,
+    mcp,
+    project,
+    runs,
+    schedules,
+    servers,
+    sessions,
+    waits,
+    webhooks,
+)
 from covey_cli.output import FAILED, MISUSED, plain
 
 app = typer.Typer(
@@ -32,7 +44,16 @@ for command in (
     servers.flower,
 ):
     app.command()(command)
-for name, group in (("runs", runs), ("batch", batches), ("budgets", budgets), ("mcp", mcp), ("waits", waits)):
+for name, group in (
+    ("runs", runs),
+    ("batch", batches),
+    ("sessions", sessions),
+    ("schedule", schedules),
+    ("webhooks", webhooks),
+    ("budgets", budgets),
+    ("mcp", mcp),
+    ("waits", waits),
+):
     app.add_typer(group.app, name=name)
 
 

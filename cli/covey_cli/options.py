@@ -17,6 +17,7 @@ Schema = Annotated[Path | None, typer.Option(help="A JSON Schema file for the an
 Metadata = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="May be repeated.")]
 Detach = Annotated[bool, typer.Option("--detach", help="Print the id, and do not wait.")]
 Files = Annotated[list[Path] | None, typer.Option("--file", help="A PDF or an image to attach. May be repeated.")]
+Goal = Annotated[str | None, typer.Option(help="A model judges each answer, and the run goes on until this is met.")]
 Cursor = Annotated[str | None, typer.Option(help="Where the last page ended.")]
 
 

@@ -4,8 +4,8 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
@@ -15,6 +15,10 @@ if TYPE_CHECKING:
     from decimal import Decimal
 
     from pydantic import BaseModel
+
+    from covey.types import Page
+
+T = TypeVar("T")
 
 FAILED = 1
 MISUSED = 2
@@ -67,6 +71,13 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def print_page(page: "Page[T]", json: bool, header: Sequence[str], row: Callable[[T], Sequence[object]]) -> None:
+    if json:
+        return print_json(page)
+    print_table(header, map(row, page.data))
+    return note(f"For more: --cursor {page.next_cursor}") if page.next_cursor else None
 
 
 def money(usd: "Decimal", complete: bool) -> str:

@@ -13,12 +13,15 @@ from dataclasses import dataclass, field
 import uvloop
 
 from covey.address import Address
+from covey.admission import admit
 from covey.backend import open_backend
 from covey.config import Config, load_config
-from covey.errors import ConfigError
+from covey.errors import ApiError, ConfigError
 from covey.keys import SHORTEST_API_KEY, parse_secret_keys
 from covey.redaction import RedactingFormatter
 from covey.settings import Settings
+from covey.store.schedules.controls import sync_with_config
+from covey.store.schedules.launch import request_of
 from covey_cli import folder
 
 
@@ -74,6 +77,7 @@ class Process:
                     Address(url_of(self.listener), str(settings.api_key), self.temporary),
                 )
             await backend.signals.start()
+            await sync_with_config(backend.store, config)
             _tune()
             with ExitStack() as stack:
 
@@ -100,7 +104,13 @@ class Process:
 
 
 def config_of(settings: Settings) -> Config:
-    return load_config(settings.config_path, required=settings.config is not None)
+    config = load_config(settings.config_path, required=settings.config is not None)
+    for name, schedule in config.schedules.items():
+        try:
+            admit(config, schedule.tenant, request_of(schedule), budgeted=schedule.monthly_budget_usd is not None)
+        except ApiError as refusal:
+            raise ConfigError(f"schedules.{name}: {refusal}") from None
+    return config
 
 
 def check_keys(settings: Settings, *, api: bool) -> None:

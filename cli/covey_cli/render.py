@@ -47,11 +47,20 @@ def transcript(messages: list[Message]) -> Iterator[str]:
             yield f"[{message.role}] {_call(call.name, call.arguments, 2000)}"
 
 
+def exact_call(wait: Wait) -> str:
+    """Whole, with every character that could hide or reorder text as an escape."""
+    text = f"{wait.tool} {json.dumps(wait.arguments, ensure_ascii=False)}"
+    return "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in text)
+
+
 def invitation(wait: Wait) -> str:
     """What a person can do about a wait."""
     if wait.kind is WaitKind.BUDGET:
         cause = f"The next call may cost up to ${wait.needed_usd:f}, more than is left of the budget."
         return f"{cause}\nTo go on, set a higher cap: covey budgets set {wait.budget_id} USD"
+    if wait.kind is WaitKind.APPROVAL:
+        answers = f"covey waits approve {wait.id}\n  covey waits deny {wait.id} --reason TEXT"
+        return f"This call needs a yes:\n  {exact_call(wait)}\nTo answer:\n  {answers}"
     user = f" for {brief(wait.user, 60)}" if wait.user else ""
     return f"To connect {wait.server}{user}, open:\n  {wait.url}\nTo go on without it: covey waits skip {wait.id}"
 
@@ -65,7 +74,7 @@ def with_invitations(client: Client, run_id: str) -> Iterator[Event]:
             waits = [wait for wait in client.get(run_id).waits if wait.kind.on_person]
             shown = {subject: wait_id for subject, wait_id in shown.items() if any(w.id == wait_id for w in waits)}
             for wait in waits:
-                if (subject := wait.server or wait.budget_id) not in shown:
+                if (subject := wait.server or wait.budget_id or wait.id) not in shown:
                     shown[subject] = wait.id
                     note(invitation(wait))
         yield event
@@ -95,12 +104,16 @@ def show_progress(events: Iterator[Event]) -> None:
                 case "model.failed":
                     lines = [f"✗ {data['model']}: {brief(data['message'], 150)}"]
                     doing = "waiting to try the model again"
+                case "goal.judged":
+                    lines = [f"goal {data['verdict']}: {brief(data['reason'], 150)}"]
+                case "hook.failed":
+                    lines = [f"✗ {data['hook']}: {brief(data['message'], 150)}"]
                 case "model.deferred":
                     doing = "waiting for the model's rate limit"
                 case "server.failed" | "server.skipped":
                     lines = [f"✗ {data['server']}: {brief(data.get('message') or data['reason'], 150)}"]
                 case _ if _waits_on_person(event):
-                    doing = f"waiting for a {data['kind']}"
+                    doing = f"waiting for a person: {data['kind']}"
                 case "tool.started":
                     doing = f"running {data['name']}"
                 case "subagents.started":
@@ -120,7 +133,7 @@ def show_progress(events: Iterator[Event]) -> None:
 def report(client: Client, run: Run) -> None:
     if run.error:
         note(f"Error: {run.id} {run.status} ({run.error.code}): {plain(run.error.message)}")
-    else:
+    if run.output is not None or not run.error:
         print_answer(run)
     note("\n" + "\n".join(cost_tree(client, run)))
 

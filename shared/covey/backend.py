@@ -23,7 +23,9 @@ class Backend:
     def __init__(self, settings: Settings, config: Config) -> None:
         self.settings = settings
         self.config = config
-        self.store = Store(database_location(settings), self._announce)
+        self.store = Store(database_location(settings), self._announce, config.receivers)
+        self.public_url = settings.public_url and settings.public_url.rstrip("/")
+        """The API sets it if it runs in this process."""
         self.vault = Vault(self.store, parse_secret_keys(settings.secret_key or ""))
         self.broker = Broker(settings.redis_url)
         self.signals = RedisSignals(settings.redis_url) if settings.redis_url else Signals()
@@ -32,13 +34,15 @@ class Backend:
         self.broker.publish(effects.dispatches)
         if effects.appended or effects.settled:
             self.signals.send(Topic.PROGRESS, {"appended": effects.appended, "settled": effects.settled})
-        if effects.budget_freed:
-            self.signals.send(Topic.BUDGET, None)
+        nudges = {Topic.BUDGET: effects.budget_freed, Topic.WEBHOOK: effects.deliveries}
+        for topic, wanted in (nudges | {Topic.SCHEDULE: effects.schedule_due, Topic.TRASH: effects.trashed}).items():
+            if wanted:
+                self.signals.send(topic, None)
         if effects.fenced:
             self.signals.send(Topic.FENCED, effects.fenced)
 
     def attend_to(self, job_id: str) -> None:
-        """A client cares about this tree or batch, so a server that runs only its clients' work takes it on."""
+        """A client cares about this tree, session or batch, so a server for one command takes it on."""
         if self.broker.only_jobs is not None:
             self.broker.only_jobs.add(job_id)
 

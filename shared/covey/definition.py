@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from covey.fields import MCP_TOOLS, WEB_SEARCH, Count, Duration, Label, matches
+from covey.fields import MCP_TOOLS, WEB_SEARCH, Count, Duration, Goal, Label, matches
 from covey.text import digest_of
 
 
@@ -20,6 +20,13 @@ class AgentFields(BaseModel):
     models: list[str] = []
     subagents: list[str] = []
     forbidden_tools: list[str] = []
+    approve: list[str] = []
+    hooks: list[Annotated[str, Field(pattern=r"^[\w.]+(:[\w.]+)?$")]] = []
+    goal: Goal | None = None
+    judge_model: Label | None = None
+    max_goal_checks: Count = 10
+    compact: bool = True
+    summary_model: Label | None = None
     output_schema: dict[str, Any] | None = None
     max_turns: Count = 50
     max_repairs: Annotated[int, Field(strict=True, ge=0, le=100)] = 2
@@ -56,7 +63,7 @@ class Pinned(BaseModel):
 
 class Definition(AgentFields, Pinned):
     check_output: bool = True
-    """False for a fork, which is shown its parent's schema but does not answer to it."""
+    """False for a fork, which is shown its parent's schema and goal but does not answer to them."""
     skipped_servers: dict[str, str] = {}
     """Those that an ancestor went on without, and why."""
 
@@ -70,8 +77,9 @@ class Definition(AgentFields, Pinned):
 
     @property
     def searches(self) -> int:
-        """The most that one model call may make. The provider runs them, so forbidden ones are not offered."""
-        return self.max_searches if WEB_SEARCH in self.tools and not matches([WEB_SEARCH], self.forbidden_tools) else 0
+        """The most that one model call may make. The provider runs them, so none can be refused or approved."""
+        barred = matches([WEB_SEARCH], [*self.forbidden_tools, *self.approve])
+        return self.max_searches if WEB_SEARCH in self.tools and not barred else 0
 
     def __hash__(self) -> int:
         return hash(self.digest)

@@ -43,6 +43,8 @@ def is_url(text: str, *schemes: str) -> bool:
 
 
 Duration = Annotated[float, Field(gt=0, le=366 * 86400, allow_inf_nan=False), BeforeValidator(_seconds)]
+Age = Annotated[float, Field(gt=0, le=100 * 366 * 86400, allow_inf_nan=False), BeforeValidator(_seconds)]
+Goal = Annotated[str, Field(min_length=1, max_length=10_000)]
 Label = Annotated[str, Field(min_length=1, max_length=255), AfterValidator(_printable)]
 FAN_OUT, WEB_SEARCH = "fan_out", "web_search"
 MCP_TOOLS = re.compile(r"mcp:([\w-]+)(?:/(.+))?")

@@ -8,9 +8,13 @@ _latest = 0
 
 def new_id(prefix: str) -> str:
     """Strictly increasing within a process, so that children sort in input order even if the clock steps back."""
+    return f"{prefix}_{next_microsecond():014x}{secrets.token_hex(6)}"
+
+
+def next_microsecond() -> int:
     global _latest
     _latest = max(time.time_ns() // 1000, _latest + 1)
-    return f"{prefix}_{_latest:014x}{secrets.token_hex(6)}"
+    return _latest
 
 
 def call_id(run_id: str, turn: int, index: int) -> str:

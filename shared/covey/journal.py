@@ -56,6 +56,7 @@ class ModelFailed(Step):
     """None if asking this model again cannot help."""
     costly: bool
     """The provider billed it, or worked on it for long enough that it may have."""
+    purpose: str = "turn"
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,54 @@ class ModelDeferred(Step):
     kind = "model.deferred"
     model: str
     until: float
+
+
+@dataclass(frozen=True)
+class HistoryCompacted(Step):
+    """From here on, the model sees the summary in the place of all but the last `kept` messages."""
+
+    kind = "history.compacted"
+    summary: str
+    kept: int
+    model: str
+    cost_usd: str | None
+
+
+@dataclass(frozen=True)
+class GoalJudged(Step):
+    kind = "goal.judged"
+    verdict: str
+    reason: str
+    model: str
+    cost_usd: str | None
+
+
+@dataclass(frozen=True)
+class HooksCalled(Step):
+    """Those that come before this turn."""
+
+    kind = "hooks.called"
+    turn: int
+
+
+@dataclass(frozen=True)
+class ToolReviewed(Step):
+    """The arguments that a call is to be made with, once hooks have had their say."""
+
+    kind = "tool.reviewed"
+    call_id: str
+    name: str
+    arguments: dict[str, Any]
+    masked: bool
+    """They hold a credential, which is not stored, so the hooks must give them again."""
+
+
+@dataclass(frozen=True)
+class WaitAnswered(Step):
+    kind = "wait.answered"
+    subject: str
+    action: str
+    reason: str | None
 
 
 @dataclass(frozen=True)
@@ -126,11 +175,19 @@ class BudgetExhausted(Step):
 class AnswerRejected(Step):
     kind = "answer.rejected"
     feedback: str
+    repair: bool = True
+    """It broke the schema. Otherwise it fell short of the goal."""
 
 
 @dataclass(frozen=True)
 class RunRetried(Step):
     kind = "run.retried"
+
+
+@dataclass(frozen=True)
+class RunRequeued(Step):
+    kind = "run.requeued"
+    reason: str
 
 
 STEPS: dict[str, type[Step]] = {step.kind: step for step in Step.__subclasses__()}

@@ -29,6 +29,10 @@ class Topic(StrEnum):
     """To workers: there is new room in a budget that runs wait for."""
     PROBE = "probe"
     """To workers: someone has asked for an MCP server's health."""
+    WEBHOOK = "webhook"
+    SCHEDULE = "schedule"
+    TRASH = "trash"
+    """These three to workers: there is something to deliver, to fire or to remove."""
     COOLING = "cooling"
     """To workers: a model that must not be called before a time."""
 

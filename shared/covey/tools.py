@@ -46,7 +46,7 @@ class Sink(Protocol):
 
 @dataclass(frozen=True)
 class Context:
-    """Given to a tool whose first parameter is `ctx: Context`."""
+    """Given to hooks, and to a tool whose first parameter is `ctx: Context`."""
 
     run_id: str
     call_id: str
@@ -54,6 +54,8 @@ class Context:
     tenant: str
     user: str | None
     metadata: Mapping[str, Any]
+    agent: str
+    session_id: str | None
     _sink: Sink
 
     def emit(self, name: str, data: Mapping[str, Any] | None = None, *, persist: bool = False) -> None:

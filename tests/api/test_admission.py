@@ -3,10 +3,10 @@ from pathlib import Path
 import pytest
 
 from covey import ApiError
+from covey.admission import admit
 from covey.config import parse_config
 from covey.types import RunRequest
 from covey_api.access import Caller
-from covey_api.admission import admit
 
 MODELS = """
 models.free = { model = "openai:unknown" }

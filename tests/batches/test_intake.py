@@ -96,7 +96,8 @@ MANY = "id,a\n" + "".join(f"{n},x\n" for n in range(4500))
         ("id,a\n1,x\n1,y\n", {"template": "{a}"}, "duplicate_id", "Row 3 has the id '1', as row 2 has"),
         (MANY + "a,b,c\n", {"template": "{a}"}, "invalid_file", "4502"),
         ("id,a\n1,x\n,y\n", {"template": "{a}"}, "invalid_id", "Row 3"),
-        ("id,a\n1,x\n2,\n", {"template": "{a}"}, "invalid_file", "Row 3 gives an empty prompt"),
+        ("id,a\n1,x\n2,\n", {"template": "{a}"}, "invalid_file", "Row 3 has nothing in 'a'"),
+        ("id,a\n1,x\n2,\n", {"template": "Research {a}"}, "invalid_file", "Row 3 has nothing in 'a'"),
         ("id,a\n", {"template": "{a}"}, "invalid_file", "no rows"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
@@ -161,14 +162,12 @@ def test_equal_requests_at_once_make_one_batch(covey, model, options):
             covey.client.submit_batch(rows[1:], **options)
 
 
-def test_reattaching_never_mixes_old_answers_into_a_changed_request(covey):
-    rows, client = [f"changed {n}" for n in range(6)], covey.client
-    sample = client.wait_batch(client.submit_batch(rows, limit=2, reattach=True).id)
-    whole = client.wait_batch(client.submit_batch(rows, max_turns=9, reattach=True).id)
-    assert (whole.id != sample.id, whole.done, client.batch(sample.id).done) == (True, 6, 2)
-    with pytest.raises(ApiError, match=f"{whole.id} has results for these rows, and began with other settings"):
-        client.submit_batch(rows, max_turns=8, reattach=True)
-    assert client.submit_batch(rows, max_turns=8).id != whole.id
+def test_a_link_in_a_folder_sends_nothing(covey, tmp_path):
+    (tmp_path / "secret").write_text("key")
+    (folder := tmp_path / "documents").mkdir()
+    (folder / "a.txt").symlink_to(tmp_path / "secret")
+    with pytest.raises(ApiError, match="symbolic link"):
+        covey.client.submit_batch(folder)
 
 
 def test_an_upload_past_the_limit_is_refused_before_it_is_read(covey):

@@ -1,6 +1,7 @@
-"""Covey as its users run it: real processes, started by the real command."""
+"""Covey as its users run it: real processes, started by the command's own entry point."""
 
 import asyncio
+import multiprocessing
 import os
 import re
 import signal
@@ -14,6 +15,7 @@ import httpx2
 from covey import Client
 from covey.keys import new_api_key, new_secret_key
 from covey.store import Store, schema
+from tests.harness.launch import run_covey
 from tests.harness.waiting import until
 
 COVEY = [sys.executable, "-m", "covey_cli"]
@@ -24,11 +26,35 @@ def clean_environment():
     return {k: v for k, v in os.environ.items() if not re.match(r"COVEY_|OPENAI_|ANTHROPIC_|CELERY_", k)}
 
 
-class Process(subprocess.Popen):
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(["tests.harness.preload"])
+
+
+class Process:
+    """`covey ARGUMENTS`, forked from a process that has done the imports, which would take most of the suite's time."""
+
     def __init__(self, arguments, folder, environment, number):
-        self.log_path = folder / f"{arguments[0]}-{number}.log"
-        with self.log_path.open("w") as log:
-            super().__init__([*COVEY, *arguments], cwd=folder, env=environment, stdout=log, stderr=log)
+        self.args, self.log_path = arguments, folder / f"{arguments[0]}-{number}.log"
+        self.log_path.touch()
+        self._process = _FORKS.Process(target=run_covey, args=(arguments, folder, environment, self.log_path))
+        self._process.start()
+        self.pid = self._process.pid
+
+    @property
+    def returncode(self):
+        return self._process.exitcode
+
+    def poll(self):
+        return self.returncode
+
+    def wait(self, timeout=60):
+        self._process.join(timeout)
+        assert self.returncode is not None, f"{self.args} is still running"
+        return self.returncode
+
+    def send_signal(self, number):
+        if self.returncode is None:
+            os.kill(self.pid, number)
 
     @property
     def log(self):

@@ -3,10 +3,10 @@
 import heapq
 import itertools
 import random
-from collections import deque
+from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
-from covey_workers.limits.traffic import LONGEST_SLEEP, Ask, Full, Later, Limits, Report, Standing, Traffic
+from covey_workers.limits.traffic import LONGEST_SLEEP, Ask, Full, Later, Limits, Line, Report, Standing, Traffic
 
 
 @dataclass
@@ -27,23 +27,40 @@ class Simulation:
         self.start, self.random, self._agenda, self._order = self.now, random.Random(1), [], itertools.count()
         self._recent, self._in_flight, self._cool_until = deque(), 0, 0
         self.enforced = self.enforced or self.limits
+        self._schedule(self._housekeeping(), 1)
 
     def add(self, flow, *, tenant="t", weight=1, width=1, calls=10**9, after=0, every=0):
         for _ in range(width):
-            self._schedule(after, self._lane(Ask(flow, tenant, weight, 500, 4096), calls, every))
+            self._schedule(self._lane(Ask(flow, tenant, weight, 500, 4096), calls, every), after)
 
     def run(self, seconds):
         while self._agenda and self._agenda[0][0] < self.start + seconds:
-            self.now, _, lane = heapq.heappop(self._agenda)
-            if (delay := next(lane, None)) is not None:
-                self._schedule(delay, lane)
+            self.now, _, lane, _ = heapq.heappop(self._agenda)
+            if (step := next(lane, None)) is not None:
+                self._schedule(lane, *(step if isinstance(step, tuple) else [step]))
         return self
 
     def of(self, flow=None, since=0):
         return [call for call in self.calls if flow in (None, call[1]) and call[0] >= since]
 
-    def _schedule(self, delay, lane):
-        heapq.heappush(self._agenda, (self.now + delay, next(self._order), lane))
+    def cancel_parked(self, flow):
+        self._agenda = sorted(entry for entry in self._agenda if not (entry[3] and entry[3].flow == flow))
+
+    def _schedule(self, lane, delay, parked=None):
+        heapq.heappush(self._agenda, [self.now + delay, next(self._order), lane, parked])
+
+    def _housekeeping(self):
+        while True:
+            parked = defaultdict(list)
+            for entry in sorted(entry for entry in self._agenda if entry[3]):
+                parked[entry[3][:3]].append(entry)
+            lines = [Line(*key, len(entries), entries[-1][0] - self.now) for key, entries in parked.items()]
+            spacings = self.traffic.close_up(self.limits, lines, self.now)
+            for (flow, *_), entries in parked.items():
+                for place, entry in enumerate(entries if flow in spacings else ()):
+                    entry[0] = min(entry[0], self.now + 1 + place * spacings[flow])
+            heapq.heapify(self._agenda)
+            yield 2
 
     def _lane(self, ask, calls, every):
         while calls:
@@ -57,7 +74,7 @@ class Simulation:
                 verdict = self.traffic.ask(self.limits, "w", ask, standing, self.now)
                 if isinstance(verdict, Later):
                     self.parks += verdict.delay > LONGEST_SLEEP
-                    yield verdict.delay + 0.002
+                    yield verdict.delay + 0.002, ask if verdict.delay > LONGEST_SLEEP else None
                     standing, due_at = Standing.DUE, self.now
                 elif isinstance(verdict, Full):
                     yield min(0.05, self.call_seconds / 20) * self.random.uniform(0.5, 1.5)

@@ -74,3 +74,13 @@ def test_workers_share_the_limits_through_a_redis_restart_and_a_dead_workers_cal
     deployment.start_worker()
     assert {client.wait(run.id).status for run in runs} == {"succeeded"}
     assert model.requests[3].received_at > killed_at + 5
+
+
+def test_a_retry_does_not_wait_behind_cancelled_rows_and_a_rows_clock_stops_while_it_is_parked(covey, model):
+    client = covey.client
+    batch = client.submit_batch([str(n) for n in range(600)], model="paced", max_concurrency=600, timeout=3)
+    until(lambda: client.batch(batch.id).counts["waiting"] > 500)
+    client.cancel_batch(batch.id)
+    client.retry_batch(batch.id, ids=[str(n) for n in range(555, 600)])
+    assert client.wait_batch(batch.id, 30).status == "completed"
+    assert [row.status for row in client.results(batch.id)][555:] == ["succeeded"] * 45

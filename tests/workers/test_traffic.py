@@ -70,3 +70,13 @@ def test_one_stray_429_is_soon_forgotten():
     fleet.add("batch", width=50)
     assert len(fleet.run(30).of(since=20)) >= 470
     assert fleet.traffic.brake is None
+
+
+@pytest.mark.parametrize("cancelled", ["own", "other"])
+def test_the_turns_of_cancelled_runs_go_to_those_that_are_left(cancelled):
+    fleet = Simulation(Limits(rpm=120))
+    fleet.add("own", width=100, calls=1)
+    fleet.add("other", width=100 * (cancelled == "other"), calls=1)
+    fleet.run(10).cancel_parked(cancelled)
+    fleet.add("own", width=100, calls=1)
+    assert len(fleet.run(45).of("own", since=15)) >= 56

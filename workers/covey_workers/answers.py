@@ -6,7 +6,6 @@ import re
 from pydantic_ai.messages import ModelResponse
 
 from covey.definition import Definition
-from covey.journal import AnswerRejected
 from covey.redaction import diagnostic
 from covey.schemas import violations
 from covey.text import load
@@ -18,6 +17,8 @@ _FENCED = re.compile(r"```(?:json)?\s(.*)```", re.DOTALL | re.IGNORECASE)
 
 def instructions_of(agent: Definition) -> list[str]:
     parts = [agent.instructions] if agent.instructions else []
+    if agent.goal:
+        parts.append(f"Keep working until this goal is met, or say what blocks you:\n{agent.goal}")
     if agent.output_schema is not None:
         schema = json.dumps(agent.output_schema, ensure_ascii=False)
         parts.append(f"Give your final answer as JSON alone, with no other text, matching this JSON Schema:\n{schema}")
@@ -48,5 +49,7 @@ def judge_answer(stretch: Stretch, reply: ModelResponse) -> Finished | Failed | 
     summary = "; ".join(problems)
     if stretch.history.repairs_used >= agent.max_repairs:
         return Failed("invalid_output", diagnostic(f"The answer does not match output_schema: {summary}"))
-    stretch.record(AnswerRejected(f"That does not match the JSON Schema: {summary}\nReply with corrected JSON alone."))
+    stretch.reject_answer(
+        f"That does not match the JSON Schema: {summary}\nReply with corrected JSON alone.", repair=True
+    )
     return None

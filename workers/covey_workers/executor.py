@@ -51,6 +51,7 @@ class Executor:
             if claim := await claims.claim_run(self._backend.store, run_id, self._worker_id):
                 recorder = Recorder(self._backend, claim)
                 outcome = await self._stretch(claim, recorder)
+                recorder.ended = True
                 with suppress(Fenced):
                     await self._conclude(claim, recorder.take(), outcome)
 
@@ -115,8 +116,11 @@ class Executor:
         match outcome:
             case Finished(output):
                 await claims.finish_run(store, claim, progress, output=dump(output))
-            case Failed(code, message):
-                await claims.finish_run(store, claim, progress, error=RunError(code=code, message=message))
+            case Failed(code, message, output):
+                error = RunError(code=code, message=message)
+                await claims.finish_run(
+                    store, claim, progress, output=None if output is None else dump(output), error=error
+                )
             case Parked(wants):
                 await claims.park_run(store, claim, progress, wants)
             case TimedOut():

@@ -11,7 +11,7 @@ from covey.settings import Settings
 from covey.store import leases
 from covey.store.database import Database, open_database
 from covey.store.leases import Registration
-from covey_workers.tools.python import abandoned_threads
+from covey_workers.usercode import abandoned_threads
 
 log = logging.getLogger(__name__)
 

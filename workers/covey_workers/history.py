@@ -16,6 +16,7 @@ from pydantic_ai.messages import (
 )
 
 from covey import journal
+from covey.hooks import Rollback
 from covey.ids import call_id
 from covey.store.database import Record
 
@@ -30,26 +31,27 @@ class Call:
     arguments: str | dict[str, Any] | None
     cut_off: bool
     """The reply hit the token cap here, so the arguments may be a fragment even if they parse."""
+    review: journal.ToolReviewed | None = None
     started: bool = False
     result: journal.ToolFinished | None = None
 
 
-FORK_NOTICE = (
-    "You are now a subagent, forked from the conversation above. Other subagents are doing the rest of the work. "
-    "Do only the task in the next message, and reply with its result."
-)
-_FREE_FORMAT = " The JSON Schema in the instructions does not apply to you."
+_SUMMARY = "The earlier part of this conversation has been replaced by these notes on it:\n\n"
+_NOT_RUN = "The run ended before this call was made, so the tool did not run."
+_CUT_SHORT = "The run ended while this call was under way. It may or may not have taken effect."
 
 
 class History:
     def __init__(
-        self, run_id: str, prompt: str, files: Sequence[Record], forked_from: "History | None", free_format: bool
+        self, run_id: str, prompt: str, files: Sequence[Record], earlier: "History | None", notice: str | None = None
     ) -> None:
+        """`earlier` is the run that it was forked from, or that came before it in its session."""
         self._run_id = run_id
-        earlier = [*forked_from.messages, user_message(FORK_NOTICE + _FREE_FORMAT * free_format)] if forked_from else []
-        self.messages: list[ModelMessage] = [*earlier, user_message(prompt, files)]
-        self.pages: dict[str, int] = (forked_from.pages if forked_from else {}) | {f["id"]: f["pages"] for f in files}
-        self.authors: list[str] = [*(forked_from.authors if forked_from else ()), run_id]
+        self._prompt = [*[user_message(notice or "")] * bool(notice), user_message(prompt, files)]
+        self._summary: ModelMessage | None = earlier._summary if earlier else None
+        self.messages: list[ModelMessage] = [*(earlier.messages if earlier else ()), *self._prompt]
+        self.pages: dict[str, int] = (earlier.pages if earlier else {}) | {file["id"]: file["pages"] for file in files}
+        self.authors: list[str] = [*(earlier.authors if earlier else ()), run_id]
         """The runs whose steps are in these messages."""
         self.turn = 0
         self.calls: dict[str, Call] = {}
@@ -62,11 +64,20 @@ class History:
         """All three since the last reply."""
         self.budget_wait_ends: float | None = None
         self.skipped_servers: dict[str, str] = {}
-        self.measured: dict[str, tuple[int, int]] = dict(forked_from.measured) if forked_from else {}
+        self.measured: dict[str, tuple[int, int]] = dict(earlier.measured) if earlier else {}
         """By model: how many of the messages it was last sent, and the tokens that it counted in that request."""
-        self.has_images: bool = forked_from is not None and forked_from.has_images
-        self.has_searches: bool = forked_from is not None and forked_from.has_searches
-        # These two start over when a person retries the run.
+        self.has_images: bool = earlier is not None and earlier.has_images
+        self.has_searches: bool = earlier is not None and earlier.has_searches
+        self.judgement: journal.GoalJudged | None = None
+        """Of `answer`."""
+        self.answers: dict[str, journal.WaitAnswered] = {}
+        """What people have said, by the subject of the wait."""
+        self.hooked_turn = 0
+        self.rollbacks: list[Rollback] = []
+        """Those that the hooks have not heard of."""
+        self.turn_under_way = 1
+        # These three start over when a person retries the run.
+        self.goal_checks = 0
         self.turns_used = 0
         self.repairs_used = 0
 
@@ -79,6 +90,22 @@ class History:
                 self._take_reply(reply)
             case journal.ModelFailed():
                 self.failures.append(step)
+                if step.purpose == "turn":
+                    self._roll_back("model_failed")
+            case journal.RunRequeued(reason="worker_lost"):
+                self._roll_back("worker_lost")
+            case journal.HooksCalled():
+                self.hooked_turn, self.rollbacks = step.turn, []
+            case journal.HistoryCompacted():
+                self._compact(step)
+            case journal.GoalJudged():
+                self.judgement = step
+                self.goal_checks += 1
+                self._forget_troubles()
+            case journal.WaitAnswered():
+                self.answers[step.subject] = step
+            case journal.ToolReviewed():
+                self.calls[step.call_id].review = step
             case journal.ModelDeferred():
                 self.deferred = step
             case journal.ServerFailed():
@@ -95,13 +122,39 @@ class History:
                 self._close_turn_if_complete()
             case journal.AnswerRejected():
                 self.messages.append(user_message(step.feedback))
-                self.answer = None
-                self.repairs_used += 1
+                self.answer, self.judgement, self.turn_under_way = None, None, self.turn + 1
+                self.repairs_used += step.repair
             case journal.RunRetried():
+                self._roll_back("retried")
                 if self.answer is not None:
                     self.messages.pop()  # The answer that failed the run.
-                self.answer, self.turns_used, self.repairs_used = None, 0, 0
+                self.answer, self.judgement = None, None
+                self.turns_used = self.repairs_used = self.goal_checks = 0
                 self._forget_troubles()
+
+    def close(self) -> None:
+        """Make the messages of a run that has ended fit to be continued, wherever it stopped."""
+        for call in self.calls.values():
+            content = _CUT_SHORT if call.started else _NOT_RUN
+            call.result = call.result or journal.ToolFinished(call.id, call.name, content, is_error=True)
+        if self.calls:
+            self.messages.append(self._results())
+        while isinstance(last := self.messages[-1], ModelResponse) and (last.state == "suspended" or not last.text):
+            self.messages.pop()
+
+    def outlasts_summary(self, message: ModelMessage) -> bool:
+        """A new summary does not free its room."""
+        return any(message is kept for kept in (self._summary, *self._prompt))
+
+    def _compact(self, step: journal.HistoryCompacted) -> None:
+        tail = self.messages[max(0, len(self.messages) - step.kept) :]
+        self._summary = user_message(_SUMMARY + step.summary)
+        self.messages = [self._summary, *(own for own in self._prompt if not any(own is m for m in tail)), *tail]
+        self.measured = {}
+        self._forget_troubles()
+
+    def _roll_back(self, reason: Any) -> None:
+        self.rollbacks.append(Rollback(reason, self._run_id, self.turn_under_way))
 
     def _forget_troubles(self) -> None:
         self.failures, self.server_failures, self.budget_wait_ends, self.deferred = [], [], None, None
@@ -123,8 +176,11 @@ class History:
     def _close_turn_if_complete(self) -> None:
         if any(call.result is None for call in self.calls.values()):
             return
-        self.messages.append(ModelRequest([_returned(c, c.result) for c in self.calls.values() if c.result]))
-        self.calls = {}
+        self.messages.append(self._results())
+        self.calls, self.turn_under_way = {}, self.turn + 1
+
+    def _results(self) -> ModelRequest:
+        return ModelRequest([_returned(call, call.result) for call in self.calls.values() if call.result])
 
 
 def user_message(text: str, files: Sequence[Record] = ()) -> ModelRequest:

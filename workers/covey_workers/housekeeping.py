@@ -4,20 +4,23 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from covey.backend import Backend
 from covey.redaction import describe
 from covey.signals import Topic
-from covey.store import audits, connections, health, leases, secrets, sweeps, topups
+from covey.store import audits, connections, deliveries, health, leases, retention, secrets, sweeps, topups, trash
 from covey.store.batches import controls
 from covey.store.leases import Registration
+from covey.store.schedules import firing
 from covey_workers.executor import Executor
 from covey_workers.heartbeat import Heartbeat
 
 log = logging.getLogger(__name__)
 
 Duty = Callable[[], Awaitable[bool | None]]
+
+NUDGES = (Topic.PROBE, Topic.BUDGET, Topic.SCHEDULE, Topic.TRASH)
 
 # Time for a message to get from its commit to the broker, or from the broker to its claim.
 _IN_TRANSIT = 3
@@ -33,9 +36,19 @@ class Housekeeping:
         self._heartbeat = heartbeat
         self._fleet = fleet
 
-    async def run(self, nudges: Mapping[Topic, asyncio.Event]) -> None:
-        store = self._backend.store
+    async def run(self, nudges: Mapping[Topic, asyncio.Event], others: Sequence[tuple[Duty, asyncio.Event]]) -> None:
+        store, config = self._backend.store, self._backend.config
+        lasting: list[Awaitable[None]] = []
+        if self._backend.broker.only_jobs is None:  # A server for one command starts nothing, and expires nothing.
+            lasting += [
+                _every(0.4, lambda: firing.fire_due(store, config), sooner=nudges[Topic.SCHEDULE]),
+                _every(60, lambda: retention.apply_retention(store, config.retention)),
+            ]
         await asyncio.gather(
+            *lasting,
+            *(_every(1, duty, sooner=nudge) for duty, nudge in others),
+            _every(60, lambda: trash.empty_trash(store), sooner=nudges[Topic.TRASH]),
+            _every(3600, lambda: deliveries.purge_old_deliveries(store)),
             _every(0.5, lambda: sweeps.fire_due_waits(store)),
             _every(0.5, lambda: sweeps.end_overdue_runs(store)),
             _every(1, self._recover_orphans),
@@ -46,10 +59,11 @@ class Housekeeping:
             _every(3, lambda: connections.finish_waking(store)),
             _every(3, self._answer_probes, sooner=nudges[Topic.PROBE]),
             _every(1, self._wake_for_budgets, sooner=nudges[Topic.BUDGET]),
-            _every(25, lambda: topups.wake_awaited(store, self._backend.config.budgets)),
+            _every(25, lambda: topups.wake_awaited(store, config.budgets)),
             _every(3, self._audit_budgets),
             _every(3, lambda: controls.tend(store)),
             _every(2, self._executor.models.gates.renew),
+            _every(2, self._executor.models.gates.close_up_lines),
         )
 
     async def _recover_orphans(self) -> bool:

@@ -17,6 +17,7 @@ class Finished:
 class Failed:
     code: str
     message: str
+    output: Any = None
 
 
 @dataclass(frozen=True)

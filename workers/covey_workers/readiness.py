@@ -10,6 +10,7 @@ from pathlib import Path
 from covey import redaction
 from covey.config import DEFAULT_QUEUE, Config, expand
 from covey.errors import ConfigError
+from covey_workers.hooks import load_hooks
 from covey_workers.models.catalog import Catalog
 from covey_workers.models.search import require_search
 from covey_workers.tools.toolbox import build_toolbox
@@ -29,9 +30,9 @@ def _mask_credentials(config: Config) -> None:
     for name, model in config.models.items():
         with suppress(ConfigError):
             redaction.remember(expand(model.api_key, f"models.{name}.api_key"))
-    for name, server in config.mcp.items():
+    for name, table in [*config.mcp.items(), *config.webhooks.items()]:
         with suppress(ConfigError):
-            server.resolved(name)
+            table.resolved(name)  # type: ignore[attr-defined]
 
 
 def agents_on(config: Config, queues: Collection[str]) -> list[str]:
@@ -44,6 +45,10 @@ def load_agents(config: Config, catalog: Catalog, names: Iterable[str], *, with_
         agent = config.agents[name]
         try:
             build_toolbox(agent.definition)
+            for path in agent.hooks:
+                load_hooks(path)
+            for model in filter(None, [agent.judge_model, agent.summary_model] if with_models else []):
+                catalog.get(model)
             for model in filter(None, [agent.model, *agent.models] if with_models else []):
                 for link in config.fallback_chain(model):
                     endpoint = catalog.get(link)

@@ -30,6 +30,7 @@ class Recorder:
         self._numbers = itertools.count(1)
         self._seq = claim.seq
         self.progress = Progress()
+        self.ended = False
         self.budgets: Callable[[], Sequence[Ref]] = tuple
         """The run's budgets as of now."""
 
@@ -80,7 +81,8 @@ class Recorder:
     def show(self, kind: str, data: dict[str, Any]) -> None:
         """An event for those who follow the run now. It is not stored."""
         event = {"run_id": self._claim.run_id, "after": self._seq, "type": kind, "data": data, "at": time.time()}
-        self._backend.signals.send(Topic.PROGRESS, {"transient": event})
+        if not self.ended:
+            self._backend.signals.send(Topic.PROGRESS, {"transient": event})
 
     # The two methods of `covey.tools.Sink`. A tool may call them from its thread, even after the run has ended.
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from covey.backend import Backend
 from covey.definition import Definition
-from covey.journal import Step
+from covey.journal import AnswerRejected, Step
 from covey.store.claims import Claim
 from covey.store.replay import Assignment
 from covey_workers.history import History
@@ -24,3 +24,6 @@ class Stretch:
         """The step counts from now on, and is durable after the next commit."""
         self.recorder.note(step)
         self.history.apply(step)
+
+    def reject_answer(self, feedback: str, *, repair: bool = False) -> None:
+        self.record(AnswerRejected(feedback, repair))

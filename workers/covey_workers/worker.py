@@ -6,6 +6,7 @@ import os
 import socket
 import time
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from covey.backend import Backend
 from covey.errors import CoveyError
@@ -16,7 +17,10 @@ from covey_workers import readiness
 from covey_workers.consumer import Consumer
 from covey_workers.executor import Executor
 from covey_workers.heartbeat import Heartbeat
-from covey_workers.housekeeping import Housekeeping
+from covey_workers.housekeeping import NUDGES, Housekeeping
+
+if TYPE_CHECKING:
+    from covey_workers.webhooks import Lane
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +38,17 @@ class Worker:
             readiness.load_agents(backend.config, self._executor.models.catalog, agents)
             for server in {server for name in agents for server in backend.config.agents[name].definition.servers}:
                 self._executor.toolboxes.mcp.server(server)
-        self._nudges = {topic: _event_for(backend.signals, topic) for topic in (Topic.PROBE, Topic.BUDGET)}
+        self._nudges = {topic: _event_for(backend.signals, topic) for topic in NUDGES}
+        self._lanes: list[Lane] = []
+        if backend.config.webhooks:
+            from covey_workers import webhooks
+
+            self._lanes = [webhooks.Lane(backend, name) for name in backend.config.webhooks]
+            backend.signals.listen(Topic.WEBHOOK, self._nudge_lanes)
+
+    def _nudge_lanes(self, _: None) -> None:
+        for lane in self._lanes:
+            lane.nudge.set()
 
     async def run(
         self, stop: asyncio.Event, hurry: asyncio.Event, drain_timeout: float, on_ready: Callable[[], None]
@@ -51,7 +65,11 @@ class Worker:
             await audits.audit_budgets(backend.store)
         heartbeat = Heartbeat(backend.store.location, me, backend.settings)
         consumer = Consumer(backend.broker.app, me.name, me.queues, me.concurrency, executor.execute)
-        housekeeping = asyncio.create_task(Housekeeping(backend, me, executor, heartbeat, fleet).run(self._nudges))
+        housekeeping = asyncio.create_task(
+            Housekeeping(backend, me, executor, heartbeat, fleet).run(
+                self._nudges, [(lane.send_due, lane.nudge) for lane in self._lanes]
+            )
+        )
         try:
             await _first(consumer.ready, consumer.ended, stop)
             if consumer.ready.is_set():
@@ -66,7 +84,11 @@ class Worker:
             consumer.pause()
             await executor.drain(drain_timeout, hurry)
             await asyncio.gather(
-                heartbeat.stop(), consumer.stop(), executor.models.catalog.close(), executor.toolboxes.close()
+                heartbeat.stop(),
+                consumer.stop(),
+                executor.models.catalog.close(),
+                executor.toolboxes.close(),
+                *(lane.close() for lane in self._lanes),
             )
 
 

@@ -3,23 +3,21 @@
 import asyncio
 from contextlib import suppress
 
+from covey.admission import idempotency_of
 from covey.errors import ApiError
 from covey.money import to_nanos
 from covey.store.batches import controls, intake, retries
 from covey.store.batches.plans import Plan, read_plan
 from covey.store.batches.state import Phase
 from covey.store.database import Duplicate, Record, Unavailable
-from covey.text import digest_of, dump
 from covey.types.batches import MAX_ROWS, BatchRequest
 from covey_api.access import Caller
-from covey_api.admission import idempotency_of
 from covey_api.batches.planning import make_plan, row_request
 from covey_api.batches.sources import Source
 from covey_api.services import Services
 
-# What decides the answers. The limits may differ from one command to the next.
-_IDENTITY = {"input", "agent", "model", "user", "output_schema", "files", "metadata"}
-_ROW_LIMITS = {"timeout", "max_turns", "budget_usd", "priority", "queue"}
+_SMALL_SAMPLE = 50
+"""A sample with up to this many answers is given up, and paid for again, when the command changes."""
 
 
 async def create_batch(
@@ -27,10 +25,9 @@ async def create_batch(
 ) -> str:
     store, asked = services.store, row_request(request, source.template)
     labelled, budgeted = source.id_position is not None, request.budget_usd is not None
-    plan = await make_plan(services, caller, asked, source.table.columns, labelled=labelled, budgeted=budgeted)
+    plan = await make_plan(services, caller, asked, source.columns, labelled=labelled, budgeted=budgeted)
     idempotency = idempotency_of(key, request.model_copy(update={"inputs": None}), source.digest)
-    reading = [source.digest, source.id_position, request.sheet, request.encoding]
-    fingerprint = digest_of(dump([reading, asked.model_dump(include=_IDENTITY)]))
+    fingerprint = plan.fingerprint(source.digest)
     cap = None if request.budget_usd is None else to_nanos(request.budget_usd)
 
     async def existing() -> str | None:
@@ -39,11 +36,11 @@ async def create_batch(
         earlier = await intake.find_by_content(store, caller.tenant, fingerprint) if request.reattach else None
         if earlier is None:
             return None
-        if not await _is_continued(services, earlier, plan):
+        if not await _is_continued(services, earlier, plan, request.limit):
             await controls.cancel(store, earlier["id"])
             await intake.forget_fingerprint(store, earlier["id"])
             return None
-        await _reattach(services, earlier, request, cap)
+        await _reattach(services, earlier, request, plan, cap)
         return str(earlier["id"])
 
     if found := await existing():
@@ -61,7 +58,7 @@ async def _load(
     services: Services, caller: Caller, request: BatchRequest, plan: Plan, source: Source, launch: intake.Launch
 ) -> str:
     store, chunks = services.store, source.chunks(caller.tenant, request.user)
-    batch_id = await intake.begin(store, caller.tenant, request.name, plan)
+    batch_id = await intake.begin(store, caller.tenant, request.name, source.digest, plan)
     try:
         chunk = await asyncio.to_thread(next, chunks, None)
         while chunk:
@@ -79,28 +76,31 @@ async def _load(
     return batch_id
 
 
-async def _is_continued(services: Services, earlier: Record, plan: Plan) -> bool:
-    """False if a new batch should take its place: it cannot go on as asked, and has only a sample's answers."""
+async def _is_continued(services: Services, earlier: Record, plan: Plan, limit: int | None) -> bool:
+    """False if a new batch should take its place: it cannot go on as asked, and has few answers to lose."""
     old = await read_plan(services.store.fetch, earlier["plan"])
-    same_limits = old.asked.model_dump(include=_ROW_LIMITS) == plan.asked.model_dump(include=_ROW_LIMITS)
-    redone = old.asked.model_dump(include=_IDENTITY) != plan.asked.model_dump(include=_IDENTITY)
-    cancelled = earlier["phase"] == Phase.CANCELLED
-    if not cancelled and same_limits and (redone or old.agent_digest == plan.agent_digest):
-        return True
-    if not earlier["succeeded"] or earlier["total"] < earlier["size"]:
-        return False
-    if cancelled:
+    if earlier["phase"] == Phase.CANCELLED:
         cause = "was cancelled. Retry it to run the rows that are left"
+    elif old.fingerprint("") != plan.fingerprint(""):
+        cause = "has been retried with other settings since. Give those, or resume it"
+    elif old.agent_digest != plan.agent_digest:
+        cause = "began with another covey.toml. Resume it as it began, or retry it `fresh`"
+    elif limit and limit < earlier["total"]:
+        cause = f"has gone on to {earlier['total']:,} of them, past this limit. Resume it"
     else:
-        cause = "began with other settings or another covey.toml. Resume it as it began, or retry it `fresh`"
+        return True
+    sample = earlier["total"] < earlier["size"] and earlier["succeeded"] <= _SMALL_SAMPLE
+    if sample or not (earlier["succeeded"] or earlier["later_fingerprint"]):
+        return False
     advice = "or start over without `reattach` (--new)."
     raise ApiError(409, "batch_differs", f"{earlier['id']} has results for these rows, and {cause}, {advice}")
 
 
-async def _reattach(services: Services, earlier: Record, request: BatchRequest, cap: int | None) -> None:
+async def _reattach(services: Services, earlier: Record, request: BatchRequest, plan: Plan, cap: int | None) -> None:
     store, batch_id = services.store, earlier["id"]
     services.backend.attend_to(batch_id)
-    if cap is not None:
-        await controls.set_cap(store, earlier["tenant"], batch_id, cap)
+    if cap not in (None, earlier["asked_cap"]):  # The same command again must not undo a top-up.
+        await controls.set_cap(store, earlier["tenant"], batch_id, int(cap or 0))
+    await controls.resubmit(store, batch_id, plan, cap)
     await controls.resize(store, batch_id, limit=request.limit or MAX_ROWS, width=request.max_concurrency)
     await retries.resume(store, batch_id)

@@ -21,10 +21,10 @@ async def as_lines(plan: Plan, pages: Pages) -> AsyncIterator[bytes]:
 
 
 def _result(columns: list[str], outcome: Outcome) -> dict[str, Any]:
-    position, row_id, cells, run_id, status, output, error, cost, complete = outcome
+    position, row_id, cells, run_id, status, output, error, cost, complete, previous = outcome
     head = {"index": position, "id": row_id, "run_id": run_id, "status": status, "output": output, "error": error}
     money = {"cost_usd": format_usd(from_nanos(cost)), "cost_complete": complete}
-    return {**head, **money, "row": dict(zip(columns, cells, strict=True))}
+    return {**head, **money, "previous_output": previous, "row": dict(zip(columns, cells, strict=True))}
 
 
 def as_table(format: Literal["csv", "xlsx"], plan: Plan, pages: Pages) -> AsyncIterator[bytes]:

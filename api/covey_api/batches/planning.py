@@ -28,7 +28,9 @@ async def make_plan(
         columns=list(columns),
         labelled=labelled,
         output_fields=_fields_of(new.definition.output_schema),
-        agent_digest=digest_of(dump([new.definition.digest, model and (model.model, model.settings)])),
+        agent_digest=digest_of(
+            dump([new.definition.changed(max_turns=1).digest, model and (model.model, model.settings)])
+        ),
         definition_text=new.definition.json_text,
         queue=new.queue,
         timeout=new.timeout,

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
+from covey.admission import require_prices
 from covey.errors import invalid
 from covey.money import to_nanos
 from covey.store.batches import controls, retries, views
@@ -12,7 +13,6 @@ from covey.store.batches.results import read_outcomes
 from covey.types import Page, RunStatus, TopUp
 from covey.types.batches import MAX_ROWS, Batch, BatchChange, BatchRequest, BatchRetry
 from covey_api.access import caller_of
-from covey_api.admission import require_prices
 from covey_api.batches import creation, export, planning, sources
 from covey_api.bodies import documented, is_upload, read_body, read_upload
 from covey_api.queries import Cursor, Limit, WaitSeconds
@@ -59,7 +59,8 @@ async def create_batch(request: Request, wait: WaitSeconds = 0) -> Batch:
             batch_id = await creation.create_batch(services, caller, body, source, key)
     else:
         body = await read_body(request, BatchRequest, MAX_INPUTS_BYTES)
-        batch_id = await creation.create_batch(services, caller, body, sources.from_inputs(body), key)
+        source = await asyncio.to_thread(sources.from_inputs, body)
+        batch_id = await creation.create_batch(services, caller, body, source, key)
     services.backend.attend_to(batch_id)
     return await _settled(request, batch_id, wait)
 
@@ -140,7 +141,7 @@ async def retry_batch(request: Request, batch_id: str, wait: WaitSeconds = 0) ->
     )
     old, budgeted = await _plan_of(request, batch), batch.budget_usd is not None
     fresh = await planning.replan(services, caller_of(request), old, body, budgeted=budgeted)
-    await retries.retry_rows(services.store, batch.id, body.ids, fresh)
+    await retries.retry_rows(services.store, batch.id, body.ids, fresh, again=body.fresh)
     return await _settled(request, batch_id, wait)
 
 

@@ -4,13 +4,17 @@ from typing import Annotated
 from fastapi import APIRouter, Header, Path, Query, Request, Response
 from sse_starlette import EventSourceResponse, ServerSentEvent
 
-from covey.errors import not_found
+from covey.admission import idempotency_of
+from covey.errors import invalid, not_found
 from covey.fields import Label
 from covey.store import endings, replay, submissions, views
 from covey.store.database import Unavailable
+from covey.store.sessions.messages import send_message
+from covey.store.sessions.records import get_session
+from covey.store.sessions.turns import turn_alone
 from covey.types import Message, Page, Run, RunRequest, RunStatus
+from covey.types.sessions import Session
 from covey_api.access import caller_of
-from covey_api.admission import idempotency_of
 from covey_api.bodies import documented, read_body, respond
 from covey_api.queries import Cursor, Limit, Moment, WaitSeconds, seconds_of
 from covey_api.services import services_of
@@ -41,17 +45,29 @@ async def _listed(request: Request, where: views.RunFilter, limit: int, cursor: 
     return page
 
 
+def _in_session(body: RunRequest, session: Session) -> RunRequest:
+    if body.user not in (None, session.user):
+        raise invalid("user: a session's runs all act for its own user.")
+    if body.start_at:
+        raise invalid("start_at: it does not go with session_id. Use a schedule with a continuing session.")
+    defaults = {name: getattr(session, name) for name in {"agent", "model", "goal"} - body.model_fields_set}
+    return body.model_copy(update={**defaults, "user": session.user})
+
+
 @router.post("", status_code=201, response_model=Run, openapi_extra=documented(RunRequest))
 async def create_run(request: Request, wait: WaitSeconds = 0) -> Response:
     services, body = services_of(request), await read_body(request, RunRequest)
-    new = await services.admit(caller_of(request), body)
-    run_id = await submissions.submit_run(
-        services.store,
-        new,
-        start_at=seconds_of(body.start_at),
-        idempotency=idempotency_of(request.headers.get("idempotency-key"), body),
-        on_id=services.backend.attend_to,
-    )
+    caller, idempotency = caller_of(request), idempotency_of(request.headers.get("idempotency-key"), body)
+    store, attend = services.store, services.backend.attend_to
+    if body.session_id is None:
+        if body.on_busy:
+            raise invalid("on_busy: it goes with session_id.")
+        new, start_at = await services.admit(caller, body), seconds_of(body.start_at)
+        run_id = await submissions.submit_run(store, new, start_at=start_at, idempotency=idempotency, on_id=attend)
+    else:
+        session = await get_session(store, caller.tenant, body.session_id)
+        new = await services.admit(caller, _in_session(body, session))
+        run_id = await send_message(store, session.id, new, body.on_busy or session.on_busy, idempotency, attend)
     return await _settled(request, run_id, wait, 201, lambda: views.as_submitted(run_id, new))
 
 
@@ -70,6 +86,8 @@ async def list_runs(
     agent: Label | None = None,
     user: Label | None = None,
     queue: Label | None = None,
+    session_id: Label | None = None,
+    schedule_id: Label | None = None,
     since: Moment | None = None,
     until: Moment | None = None,
     include_subagents: bool = False,
@@ -77,7 +95,15 @@ async def list_runs(
     cursor: Cursor = None,
 ) -> Page[Run]:
     where = views.RunFilter(
-        status, agent, user, queue, since=seconds_of(since), until=seconds_of(until), roots_only=not include_subagents
+        status,
+        agent,
+        user,
+        queue,
+        session_id=session_id,
+        schedule_id=schedule_id,
+        since=seconds_of(since),
+        until=seconds_of(until),
+        roots_only=not include_subagents,
     )
     return await _listed(request, where, limit, cursor)
 
@@ -94,7 +120,7 @@ async def list_children(
 @router.get("/{run_id}/messages")
 async def list_messages(request: Request, run_id: str) -> Page[Message]:
     run = await _find(request, run_id)
-    return Page(data=messages_of(run, await replay.read_steps(services_of(request).store, run.id)))
+    return Page(data=messages_of(await turn_alone(services_of(request).store, run.id)))
 
 
 @router.get("/{run_id}/outputs/{call_id}", response_class=Response)
@@ -137,6 +163,6 @@ async def cancel_run(request: Request, run_id: str) -> Run:
 @router.post("/{run_id}/retry", response_model=Run)
 async def retry_run(request: Request, run_id: str, wait: WaitSeconds = 0) -> Response:
     services, run = services_of(request), await _find(request, run_id)
-    services.backend.attend_to(run.id)
+    services.backend.attend_to(run.job_id)
     await endings.retry_run(services.store, run.tenant, run.id)
     return await _settled(request, run_id, wait)

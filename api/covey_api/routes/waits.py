@@ -25,4 +25,4 @@ async def list_waits(
 @router.post("/{wait_id}/resolve", openapi_extra=documented(Resolution))
 async def resolve_wait(request: Request, wait_id: str) -> Wait:
     resolution = await read_body(request, Resolution)
-    return await inbox.skip_wait(services_of(request).store, caller_of(request).tenant, wait_id, resolution.reason)
+    return await inbox.resolve_wait(services_of(request).store, caller_of(request).tenant, wait_id, resolution)

@@ -11,7 +11,7 @@ from covey.errors import ConfigError, Unreachable
 from covey_cli import options
 from covey_cli.commands.budgets import set_budget
 from covey_cli.files import read_json
-from covey_cli.output import FAILED, INTERRUPTED, Json, User, note, print_json, print_table
+from covey_cli.output import FAILED, INTERRUPTED, Json, User, note, print_json, print_page
 
 if TYPE_CHECKING:
     from covey import Batch, Client
@@ -45,6 +45,7 @@ def run(
     id_column: Annotated[str | None, typer.Option(help="Default: a column named id, if there is one.")] = None,
     sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook.")] = None,
     encoding: Annotated[str | None, typer.Option(help="Such as cp1250, if it is not recognised.")] = None,
+    goal: options.Goal = None,
     timeout: options.Timeout = None,
     max_turns: options.MaxTurns = None,
     priority: options.PriorityName = None,
@@ -75,6 +76,7 @@ def run(
             limit=limit,
             max_concurrency=concurrency,
             id_column=id_column,
+            goal=goal,
             sheet=sheet,
             encoding=encoding,
             timeout=timeout,
@@ -97,11 +99,10 @@ def list_batches(limit: int = 20, cursor: options.Cursor = None, json: Json = Fa
 
     with connect() as client:
         page = client.batches(limit=limit, cursor=cursor)
-    if json:
-        return print_json(page)
-    rows = [(b.id, b.status, f"{b.done}/{b.total}", spend(b), f"{b.created_at:%F %T}", b.name) for b in page.data]
-    print_table(["ID", "STATUS", "DONE", "COST", "CREATED (UTC)", "NAME"], rows)
-    return note(f"For more: --cursor {page.next_cursor}") if page.next_cursor else None
+    header = ["ID", "STATUS", "DONE", "COST", "CREATED (UTC)", "NAME"]
+    print_page(
+        page, json, header, lambda b: (b.id, b.status, f"{b.done}/{b.total}", spend(b), f"{b.created_at:%F %T}", b.name)
+    )
 
 
 @app.command()

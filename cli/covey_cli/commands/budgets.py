@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from covey_cli.output import Json, delegates, note, print_json, print_table
+from covey_cli.output import Json, delegates, print_json, print_page
 
 app = typer.Typer(help="List and raise budgets.")
 
@@ -17,11 +17,13 @@ def list_budgets(context: typer.Context, limit: int = 100, cursor: str | None = 
 
     with connect() as client:
         page = client.budgets(limit=limit, cursor=cursor)
-    if json:
-        return print_json(page)
-    rows = [(b.id, b.name, b.user, f"${b.used_usd:f}", f"${b.budget_usd:f}", f"{b.ends_at:%F}") for b in page.data]
-    print_table(["ID", "NAME", "USER", "USED", "CAP", "ENDS (UTC)"], rows)
-    return note(f"For more: --cursor {page.next_cursor}") if page.next_cursor else None
+    header = ["ID", "NAME", "USER", "USED", "CAP", "ENDS (UTC)"]
+    return print_page(
+        page,
+        json,
+        header,
+        lambda b: (b.id, b.name, b.user, f"${b.used_usd:f}", f"${b.budget_usd:f}", f"{b.ends_at:%F}"),
+    )
 
 
 @app.command("set")

@@ -11,7 +11,7 @@ def costs(
     since: Annotated[str | None, typer.Option("--from", help="A date or a time, in UTC.")] = None,
     until: Annotated[str | None, typer.Option("--to", help="A date or a time, left out itself.")] = None,
     group_by: Annotated[
-        str, typer.Option(help="Any of tenant, user, agent, model, batch and day, with commas.")
+        str, typer.Option(help="Any of tenant, user, agent, model, batch, schedule and day, with commas.")
     ] = "model",
     json: Json = False,
 ) -> None:

@@ -13,6 +13,7 @@ from covey_cli.options import (
     Cursor,
     Detach,
     Files,
+    Goal,
     MaxTurns,
     Metadata,
     ModelName,
@@ -33,7 +34,7 @@ from covey_cli.output import (
     note,
     plain,
     print_json,
-    print_table,
+    print_page,
 )
 
 if TYPE_CHECKING:
@@ -49,6 +50,9 @@ def run(
     agent: Agent = None,
     model: ModelName = None,
     user: User = None,
+    session: Annotated[str | None, typer.Option(metavar="ID", help="The session to continue, or `new`.")] = None,
+    on_busy: Annotated[str | None, typer.Option(help="enqueue, reject or interrupt.")] = None,
+    goal: Goal = None,
     timeout: Timeout = None,
     max_turns: MaxTurns = None,
     budget: Annotated[str | None, typer.Option(metavar="USD", help="The most that the whole tree may cost.")] = None,
@@ -73,8 +77,14 @@ def run(
             raise ConfigError("Standard input is not UTF-8 text.") from None
     schema, pairs = read_json(output_schema) if output_schema else None, pairs_of(metadata)
     with connect(work=True, lasting=detach) as client:
+        if session == "new":
+            session = client.create_session(agent=agent, model=model, user=user).id
+            note(f"To continue this conversation: covey run --session {session} PROMPT")
         submitted = client.submit(
             prompt,
+            session_id=session,
+            on_busy=on_busy,
+            goal=goal,
             agent=agent,
             model=model,
             user=user,
@@ -90,7 +100,7 @@ def run(
             stream=stream,
             idempotency_key=idempotency_key,
         )
-        _attend(client, submitted, detach=detach, json=json)
+        attend(client, submitted, detach=detach, json=json)
 
 
 @app.command("list")
@@ -99,6 +109,8 @@ def list_runs(
     agent: str | None = None,
     user: str | None = None,
     queue: str | None = None,
+    session: str | None = None,
+    schedule: Annotated[str | None, typer.Option(help="A schedule's name or id.")] = None,
     since: Annotated[str | None, typer.Option(help="A date or a time, in UTC.")] = None,
     until: Annotated[str | None, typer.Option(help="A date or a time, left out itself.")] = None,
     include_subagents: Annotated[bool, typer.Option("--include-subagents")] = False,
@@ -115,22 +127,28 @@ def list_runs(
             agent=agent,
             user=user,
             queue=queue,
+            session_id=session,
+            schedule_id=schedule and client.schedule(schedule).id,
             since=since,
             until=until,
             include_subagents=include_subagents,
             limit=limit,
             cursor=cursor,
         )
-    if json:
-        return print_json(page)
-    print_table(
-        ["ID", "STATUS", "AGENT", "CREATED (UTC)", "COST", "INPUT"],
-        [
-            (r.id, r.status, r.agent, f"{r.created_at:%F %T}", money(r.cost_usd, r.cost_complete), brief(r.input, 40))
-            for r in page.data
-        ],
+    header = ["ID", "STATUS", "AGENT", "CREATED (UTC)", "COST", "INPUT"]
+    print_page(
+        page,
+        json,
+        header,
+        lambda r: (
+            r.id,
+            r.status,
+            r.agent,
+            f"{r.created_at:%F %T}",
+            money(r.cost_usd, r.cost_complete),
+            brief(r.input, 40),
+        ),
     )
-    return note(f"For more: --cursor {page.next_cursor}") if page.next_cursor else None
 
 
 @app.command()
@@ -146,7 +164,7 @@ def show(
     with connect(work=follow) as client:
         found = client.get(run_id)
         if follow:
-            return _attend(client, found, json=json, cancel_on_interrupt=False)
+            return attend(client, found, json=json, cancel_on_interrupt=False)
         if json:
             return print_json(found)
         print(*render.transcript(client.messages(run_id)), sep="\n")
@@ -174,12 +192,10 @@ def retry(run_id: RunId, detach: Detach = False, json: Json = False) -> None:
     from covey_cli.connection import connect
 
     with connect(work=True, lasting=detach) as client:
-        _attend(client, client.retry(run_id), detach=detach, json=json)
+        attend(client, client.retry(run_id), detach=detach, json=json)
 
 
-def _attend(
-    client: "Client", run: "Run", *, json: bool, detach: bool = False, cancel_on_interrupt: bool = True
-) -> None:
+def attend(client: "Client", run: "Run", *, json: bool, detach: bool = False, cancel_on_interrupt: bool = True) -> None:
     if detach:
         return print_json(run) if json else print(run.id)
     from covey_cli import render

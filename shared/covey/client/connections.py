@@ -16,7 +16,20 @@ class ConnectionOperations(Exchange):
     @operation
     async def skip(self, wait_id: str, reason: str | None = None) -> Wait:
         """Let a run go on without the server that it waits for. The model is told, with the reason."""
-        body = {"action": "skip", "reason": reason}
+        return await self._resolve(wait_id, "skip", reason)
+
+    @operation
+    async def approve(self, wait_id: str) -> Wait:
+        """Let one call be made, with the arguments that its wait shows."""
+        return await self._resolve(wait_id, "approve", None)
+
+    @operation
+    async def deny(self, wait_id: str, reason: str | None = None) -> Wait:
+        """The model is told, with the reason."""
+        return await self._resolve(wait_id, "deny", reason)
+
+    async def _resolve(self, wait_id: str, action: str, reason: str | None) -> Wait:
+        body = {"action": action, "reason": reason}
         return await self._call(Wait, "POST", f"/v1/waits/{segment(wait_id)}/resolve", body, once=True)
 
     @operation

@@ -16,7 +16,7 @@ from pydantic import BaseModel, ValidationError
 from covey.address import Address, find_address
 from covey.errors import ApiError, Unreachable
 from covey.text import scrub
-from covey.types import Run
+from covey.types import Page, Run
 from covey.types.batches import Batch
 
 T = TypeVar("T")
@@ -144,6 +144,14 @@ class Exchange(ABC):
             job = await self._call(model, "GET", path, wait=seconds)
             if job.settled or time.monotonic() >= deadline:
                 return job
+
+    async def _all(self, page: type[Page[T]], path: str, **query: Any) -> list[T]:
+        found: list[T] = []
+        while True:
+            found += (each := await self._call(page, "GET", path, **query)).data
+            if not each.next_cursor:
+                return found
+            query["cursor"] = each.next_cursor
 
     def _checked(self, response: httpx2.Response) -> httpx2.Response:
         self._answered = True

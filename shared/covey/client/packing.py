@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from covey.errors import invalid
 from covey.text import scrub
 
 
@@ -38,6 +39,9 @@ def _visible_files(folder: Path) -> Iterator[Path]:
     def fail(error: OSError) -> None:
         raise error
 
-    for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        yield from (Path(parent, name) for name in names if not name.startswith("."))
+    for parent, folders, names in os.walk(folder, onerror=fail):
+        folders[:], names = ([name for name in each if not name.startswith(".")] for each in (folders, names))
+        for path in (Path(parent, name) for name in (*folders, *names)):
+            if path.is_symlink():
+                raise invalid(f"{path} is a symbolic link, which could send a file from elsewhere. Copy or remove it.")
+        yield from (Path(parent, name) for name in names)

@@ -32,6 +32,7 @@ class Settings(TypedDict, total=False):
     priority: str | None
     queue: str | None
     output_schema: dict[str, Any] | None
+    goal: str | None
     files: Sequence[str] | None
     metadata: dict[str, Any] | None
 
@@ -39,6 +40,8 @@ class Settings(TypedDict, total=False):
 class RunOptions(Settings, total=False):
     """The optional fields of `POST /v1/runs`."""
 
+    session_id: str | None
+    on_busy: str | None
     stream: bool | None
     start_at: datetime | str | None
     idempotency_key: str | None
@@ -49,6 +52,8 @@ class RunFilters(TypedDict, total=False):
     agent: str | None
     user: str | None
     queue: str | None
+    session_id: str | None
+    schedule_id: str | None
     since: date | str | None
     until: date | str | None
     include_subagents: bool
@@ -101,13 +106,7 @@ class RunOperations(Exchange):
     @operation
     async def children(self, run_id: str, call_id: str | None = None) -> list[Run]:
         """All of a run's subagents in input order, or those of one `fan_out` call."""
-        children: list[Run] = []
-        path, cursor = _run_path(run_id, "/children"), None
-        while True:
-            page = await self._call(Page[Run], "GET", path, call_id=call_id, limit=1000, cursor=cursor)
-            children += page.data
-            if not (cursor := page.next_cursor):
-                return children
+        return await self._all(Page[Run], _run_path(run_id, "/children"), call_id=call_id, limit=1000)
 
     @operation
     async def messages(self, run_id: str) -> list[Message]:

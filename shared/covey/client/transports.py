@@ -12,13 +12,24 @@ from covey.client.batches import BatchOperations
 from covey.client.connections import ConnectionOperations
 from covey.client.duality import Blocking
 from covey.client.runs import RunOperations
+from covey.client.schedules import ScheduleOperations
+from covey.client.sessions import SessionOperations
 from covey.client.spending import SpendingOperations
+from covey.client.webhooks import WebhookOperations
 from covey.http import concurrent_client, options_for
 
 T = TypeVar("T")
 
 
-class Operations(RunOperations, BatchOperations, ConnectionOperations, SpendingOperations):
+class Operations(
+    RunOperations,
+    BatchOperations,
+    SessionOperations,
+    ScheduleOperations,
+    WebhookOperations,
+    ConnectionOperations,
+    SpendingOperations,
+):
     """What a client can do."""
 
 

@@ -6,6 +6,7 @@ from typing import Self
 
 from pydantic import ValidationError, model_validator
 
+from covey.config.automation import RetentionConfig, ScheduleConfig, WebhookConfig
 from covey.config.budgets import BudgetConfig
 from covey.config.servers import ServerConfig, ServerName
 from covey.config.tables import (
@@ -20,6 +21,7 @@ from covey.config.tables import (
 from covey.config.variables import expand
 from covey.errors import ConfigError, describe_problems
 from covey.fields import FAN_OUT, Name
+from covey.types.sessions import Source
 
 __all__ = [
     "DEFAULT_QUEUE",
@@ -41,6 +43,12 @@ class Config(Table):
     budgets: dict[Name, BudgetConfig] = {}
     mcp: dict[ServerName, ServerConfig] = {}
     agents: dict[Name, AgentConfig] = {"default": AgentConfig(tools=[FAN_OUT])}
+    schedules: dict[Name, ScheduleConfig] = {}
+    webhooks: dict[Name, WebhookConfig] = {}
+    retention: dict[Source, RetentionConfig] = {}
+
+    def receivers(self, tenant: str, event: str) -> list[str]:
+        return [name for name, webhook in self.webhooks.items() if webhook.wants(tenant, event)]
 
     @property
     def queues(self) -> list[str]:
@@ -60,11 +68,17 @@ class Config(Table):
     def _references_resolve(self) -> Self:
         models = [(f"models.{name}.fallback", model.fallback) for name, model in self.models.items()]
         for name, agent in self.agents.items():
-            models += [(f"agents.{name}.model", agent.model), *((f"agents.{name}.models", m) for m in agent.models)]
+            models += [
+                (f"agents.{name}.{key}", getattr(agent, key)) for key in ("model", "judge_model", "summary_model")
+            ]
+            models += [(f"agents.{name}.models", model) for model in agent.models]
             if unknown := set(agent.subagents) - set(self.agents):
                 raise ValueError(f"agents.{name}.subagents: there is no agent {min(unknown)!r}")
             if unknown := set(agent.definition.servers) - set(self.mcp):
                 raise ValueError(f"agents.{name}.tools: there is no server {min(unknown)!r} under [mcp]")
+        for name, schedule in self.schedules.items():
+            if schedule.agent not in self.agents:
+                raise ValueError(f"schedules.{name}.agent: there is no agent {schedule.agent!r}")
         for key, model in models:
             if model is not None and self.model_named(model) is None:
                 raise ValueError(f'{key}: {model!r} is neither an alias under [models] nor "provider:model"')

@@ -44,6 +44,7 @@ class ModelConfig(Table):
     settings: dict[str, Any] = Field(default={}, repr=False)
     timeout: Duration = 600
     retry_for: Duration = 1800
+    context_window: Limit | None = None
     rpm: Limit | None = None
     tpm: Limit | None = None
     max_concurrency: Limit | None = None

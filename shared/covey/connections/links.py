@@ -10,6 +10,7 @@ from pydantic_core import from_json
 
 from covey.ids import new_id
 from covey.store import Store, connections, inbox
+from covey.store.database import Record
 from covey.text import dump
 from covey.vault import Vault
 
@@ -50,9 +51,11 @@ class Links:
         """For the id of a connection wait, or one from `invite`."""
         return f"{self._public_url}/connect/{await self.sign('link', link_id)}"
 
-    async def invite(self, invitation: Invitation) -> str:
-        link_id = new_id("link")
-        await self._vault.compare_and_set(f"link/{link_id}", None, dump(asdict(invitation)), AHEAD_OF_TIME_SECONDS)
+    async def invite(
+        self, invitation: Invitation, link_id: str | None = None, seconds: float = AHEAD_OF_TIME_SECONDS
+    ) -> str:
+        link_id = link_id or new_id("link")
+        await self._vault.compare_and_set(f"link/{link_id}", None, dump(asdict(invitation)), seconds)
         return link_id
 
     async def open(self, token: str) -> Invitation | None:
@@ -69,5 +72,9 @@ class Links:
         wait = await inbox.read_wait(self._store, link_id)
         if wait is None or wait["outcome"] is not None or wait["due_at"] <= time.time():
             return None
-        detail = from_json(wait["detail"])
-        return Invitation(*connections.parse_subject(wait["subject"]), detail["server"], detail["challenge"])
+        return invitation_of(wait)
+
+
+def invitation_of(wait: Record) -> Invitation:
+    detail = from_json(wait["detail"])
+    return Invitation(*connections.parse_subject(wait["subject"]), detail["server"], detail["challenge"])

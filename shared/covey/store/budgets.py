@@ -10,7 +10,10 @@ from typing import NamedTuple
 
 from sqlalchemy import BigInteger, bindparam, func, select
 
-from covey.store.sql import Query, among, insert_into, update_by_key, word
+from covey.money import format_usd, from_nanos
+from covey.store.outbox import Once, raise_event
+from covey.store.sql import Query, among, update_by_key, word
+from covey.store.state import RunState
 from covey.store.tables import budgets, ledger
 from covey.store.transaction import Transaction
 
@@ -46,8 +49,7 @@ class _Locked:
     contended: bool
 
 
-_ADD = insert_into(budgets)
-_ADD_ONCE = Query(lambda insert: insert(budgets).inline().on_conflict_do_nothing())
+_ADD = Query(lambda insert: insert(budgets).inline().on_conflict_do_nothing())
 _LOCK = Query(select(budgets).where(among(budgets.c.id, "ids")).order_by(budgets.c.id).with_for_update())
 _SAVE = update_by_key(budgets, ["used", "contended"])
 COUNTED = func.sum(func.coalesce(ledger.c.cost, ledger.c.bound))
@@ -66,11 +68,11 @@ def id_for(owner_id: str) -> str:
     return f"budget_{owner_id.partition('_')[2]}"
 
 
-def create(tx: Transaction, owner_id: str, tenant: str, cap: int, used: int = 0) -> None:
+def create(tx: Transaction, budget_id: str, tenant: str, cap: int, used: int = 0) -> None:
+    """One that exists stays as it is."""
     blank = dict.fromkeys(("name", "user_id", "starts_at", "ends_at"))
     tx.insert(
-        _ADD,
-        {"id": id_for(owner_id), "tenant": tenant, "cap": cap, "used": used, "contended": False, "audits": 0, **blank},
+        _ADD, {"id": budget_id, "tenant": tenant, "cap": cap, "used": used, "contended": False, "audits": 0, **blank}
     )
 
 
@@ -84,7 +86,7 @@ async def lock(tx: Transaction, refs: list[Ref]) -> None:
                 query = _TENANT_SO_FAR if period.user_id is None else _USER_SO_FAR
                 [(used,)] = await tx.fetch(query, **period._asdict())
                 fresh = {"id": budget_id, "cap": None, "used": int(used or 0), "contended": False, "audits": 0}
-                tx.insert(_ADD_ONCE, {**period._asdict(), **fresh})
+                tx.insert(_ADD, {**period._asdict(), **fresh})
         rows = await tx.fetch(_LOCK, ids=list(periods))
     for row in rows:
         period = periods[row["id"]]
@@ -102,8 +104,7 @@ async def shortfall(tx: Transaction, refs: Sequence[Ref], amount: int) -> Shortf
     """The budget in which the amount does not fit, if any. One that is exhausted comes first."""
     found = None
     for ref in refs:
-        budget = tx.budgets[ref.id]
-        if budget.used + amount > budget.cap:
+        if (budget := tx.budgets[ref.id]).used + amount > budget.cap:
             [(in_flight,)] = await tx.fetch(IN_FLIGHT, id=ref.id)
             found = Shortfall(ref.id, amount, exhausted=budget.used - int(in_flight) + amount > budget.cap)
             if found.exhausted:
@@ -112,10 +113,20 @@ async def shortfall(tx: Transaction, refs: Sequence[Ref], amount: int) -> Shortf
 
 
 def add(tx: Transaction, refs: Sequence[Ref], amount: int) -> None:
-    for ref in refs:
-        tx.budgets[ref.id].used += amount
-        tx.effects.budget_freed |= amount < 0 and tx.budgets[ref.id].contended
+    for budget in filter(None, (tx.budgets.get(ref.id) for ref in refs)):  # A late charge may outlive its budget.
+        budget.used += amount
+        tx.effects.budget_freed |= amount < 0 and budget.contended
 
 
 def ask_for_sweep(tx: Transaction, budget_id: str) -> None:
     tx.budgets[budget_id].contended = True
+
+
+def report_exhausted(tx: Transaction, run: RunState, budget_id: str) -> None:
+    """Once for each cap. A row at its own cap is its batch's business."""
+    if not (run.batch_id and budget_id in (run.budgets or "")):
+        cap = tx.budgets[budget_id].cap
+        facts = {"budget_id": budget_id, "budget_usd": format_usd(from_nanos(cap)), "run_id": run.id}
+        owners = {"batch_id": run.batch_id, "schedule_id": run.schedule_id}
+        once = Once(f"{budget_id} {cap}", tx.now + 31 * 86_400)
+        raise_event(tx, run.tenant, run.user_id, "budget.exhausted", {**facts, **owners}, once)

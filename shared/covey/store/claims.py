@@ -8,16 +8,17 @@ from typing import NamedTuple
 from sqlalchemy import bindparam, select
 
 from covey.errors import CoveyError
-from covey.journal import Note
+from covey.journal import Note, RunRequeued, ServerSkipped, Step, WaitAnswered
 from covey.store import budgets, connections, endings, groups, ledger, waits
 from covey.store.batches import window
+from covey.store.batches.state import Phase
 from covey.store.budgets import Ref, Shortfall
 from covey.store.ledger import Attempt, Charge
 from covey.store.moves import enqueue, leave
 from covey.store.sql import Query, insert_into
 from covey.store.state import RunState, earliest, root_of
 from covey.store.store import Store
-from covey.store.tables import outputs, runs
+from covey.store.tables import journal, outputs, runs
 from covey.store.transaction import Transaction
 from covey.store.waits import Want
 from covey.types import RunError, RunStatus, WaitKind
@@ -26,6 +27,8 @@ from covey.types import RunError, RunStatus, WaitKind
 # without making a thousand bystanders of two unrelated crashes go in single file.
 _SUSPECTS_AT_ONCE = {2: 16}
 _SUSPECT_AFTER = 2
+# A row's timeout does not run during these, or each window of rows would time out in its turn.
+_BATCH_WIDE = (WaitKind.BUDGET, WaitKind.RESERVATIONS, WaitKind.RATE_LIMIT)
 
 
 class Fenced(CoveyError):
@@ -74,6 +77,11 @@ class Progress:
 Then = Callable[[Transaction, RunState], Awaitable[None]]
 
 _KEEP_OUTPUT = insert_into(outputs)
+_ENTRIES_SINCE = Query(
+    select(journal.c.seq).where(
+        journal.c.run_id == bindparam("run"), journal.c.seq > bindparam("seq"), journal.c.kind == bindparam("kind")
+    )
+)
 _SUSPECTS = Query(select(runs.c.crashes).where(runs.c.owner == bindparam("worker"), runs.c.crashes >= _SUSPECT_AFTER))
 
 
@@ -87,7 +95,7 @@ async def claim_run(store: Store, run_id: str, worker_id: str) -> Claim | None:
         if run.overdue(tx.now):
             await endings.time_out(tx, run)
             return None
-        if run.is_row and run.started_at is None and await window.is_paused(tx, run):
+        if run.is_row and run.started_at is None and await window.phase_of(tx, run.batch_id) == Phase.PAUSED:
             leave(tx, run, RunStatus.WAITING)
             await waits.open_wait(tx, run, Want(WaitKind.PAUSE, str(run.batch_id)))
             return None
@@ -98,7 +106,10 @@ async def claim_run(store: Store, run_id: str, worker_id: str) -> Claim | None:
         run.status, run.owner, run.queued_at, run.epoch = RunStatus.RUNNING, worker_id, None, run.epoch + 1
         if run.started_at is None:
             run.started_at = tx.now
-            run.deadline = earliest(run.deadline, run.timeout and tx.now + run.timeout)
+            inherited = run.deadline if run.parent_id else None  # A root's was only for starting.
+            run.deadline = earliest(inherited, run.timeout and tx.now + run.timeout)
+        elif run.time_left is not None:
+            run.deadline, run.time_left = tx.now + run.time_left, None
         tx.announce(run, "run.started" if run.epoch == 1 else "run.resumed")
         return Claim(run.id, run.epoch, run.path, run.parent_id, run.deadline, run.seq, run.crashes)
 
@@ -138,7 +149,8 @@ def send_progress(
     """Takes its place in the order of writes at once, whether or not the result is awaited."""
 
     async def apply(tx: Transaction) -> int | Shortfall | None:
-        run = await tx.existing(claim.run_id)
+        if (run := await tx.run(claim.run_id)) is None:  # It has been deleted.
+            return None
         for charge in progress.charges:
             ledger.settle(tx, run, claim.epoch, charge)
         if not run.owned_in(claim.epoch):
@@ -162,6 +174,8 @@ def send_progress(
 async def _begin(tx: Transaction, run: RunState, attempt: Attempt | Charge) -> Shortfall | None:
     amount = attempt.hold.bound if isinstance(attempt, Attempt) else attempt.cost or 0
     if shortfall := await budgets.shortfall(tx, attempt.hold.budgets, amount):
+        if shortfall.exhausted:
+            budgets.report_exhausted(tx, run, shortfall.budget_id)
         return shortfall
     if isinstance(attempt, Attempt):
         ledger.open_call(tx, run, attempt)
@@ -185,7 +199,7 @@ async def time_out_run(store: Store, claim: Claim, progress: Progress) -> None:
 
 async def hand_back_run(store: Store, claim: Claim, progress: Progress) -> None:
     async def then(tx: Transaction, run: RunState) -> None:
-        tx.announce(run, "run.requeued", reason="shutdown")
+        tx.append(run, RunRequeued("shutdown").note())
         enqueue(tx, run)
 
     await commit_progress(store, claim, progress, then)
@@ -202,6 +216,9 @@ async def park_run(store: Store, claim: Claim, progress: Progress, wants: Sequen
         else:
             leave(tx, run, RunStatus.WAITING)
             tx.announce(run, "run.waiting")
+            if run.is_row and run.deadline and all(want.kind in _BATCH_WIDE for want in unmet):
+                run.time_left = run.deadline - tx.now
+                run.deadline = None
 
     ancestors = claim.path.split("/") if any(want.kind.on_person for want in wants) else []
     await commit_progress(
@@ -217,7 +234,14 @@ async def _is_met(tx: Transaction, claim: Claim, run: RunState, want: Want) -> b
             group = await groups.find(tx, want.subject)
             return group is None or group["finished"] == group["total"]
         case WaitKind.CONNECTION:
-            return await connections.is_answered(tx, run, want, since_seq=claim.seq)
+            return await connections.is_answered(tx, run, want) or await _heard_since(tx, claim, ServerSkipped)
+        case WaitKind.APPROVAL:
+            return await _heard_since(tx, claim, WaitAnswered)
         case WaitKind.BUDGET | WaitKind.RESERVATIONS:
             budgets.ask_for_sweep(tx, want.subject)  # It goes by what it finds, so it cannot miss room that came first.
             return False
+
+
+async def _heard_since(tx: Transaction, claim: Claim, step: type[Step]) -> bool:
+    """Whether a person has answered an earlier wait while the run was on its way to park."""
+    return bool(await tx.fetch(_ENTRIES_SINCE, run=claim.run_id, seq=claim.seq, kind=step.kind))

@@ -1,6 +1,5 @@
 """Connections, and the waits for them. A wait's subject is a connection at one generation."""
 
-import hashlib
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,18 +9,17 @@ from pydantic_core import from_json
 from sqlalchemy import Integer, bindparam, select, update
 
 from covey.ids import may_be_id
-from covey.journal import ServerSkipped
 from covey.store import waits
 from covey.store.database import Record
-from covey.store.sql import Query, among, word
+from covey.store.sql import Query, among
 from covey.store.state import RunState
 from covey.store.store import Store
-from covey.store.tables import connections, journal
+from covey.store.tables import connections
 from covey.store.tables import waits as wait_rows
 from covey.store.transaction import Transaction
 from covey.store.waits import Want
 from covey.store.wakes import wake_found
-from covey.text import dump
+from covey.text import digest_of, dump
 from covey.types import WaitKind
 
 _this = connections.c.id == bindparam("connection")
@@ -39,17 +37,10 @@ _WOKEN = Query(
 )
 _ASLEEP = Query(select(wait_rows.c.id, wait_rows.c.run_id).where(*_earlier).limit(bindparam("limit", type_=Integer)))
 _DETAILS = Query(select(wait_rows.c.detail).distinct().where(wait_rows.c.subject == bindparam("subject"), waits.OPEN))
-_SKIPPED_SINCE = Query(
-    select(journal.c.seq).where(
-        journal.c.run_id == bindparam("run"),
-        journal.c.seq > bindparam("seq"),
-        journal.c.kind == word(ServerSkipped.kind),
-    )
-)
 
 
 def connection_id(tenant: str, user: str | None, server_url: str) -> str:
-    return "conn_" + hashlib.sha256(dump([tenant, user, server_url]).encode()).hexdigest()[:32]
+    return "conn_" + digest_of(dump([tenant, user, server_url]))
 
 
 def subject_of(connection: str, generation: int) -> str:
@@ -85,12 +76,12 @@ def _add(tx: Transaction, connection: str, tenant: str, user: str | None, server
     tx.insert(_ADD, {"id": connection, "tenant": tenant, "user_id": user or "", "server": server, **fresh})
 
 
-async def is_answered(tx: Transaction, run: RunState, want: Want, since_seq: int) -> bool:
-    """Whether a consent or a skip came while the run was on its way to park. A later consent will see its wait."""
+async def is_answered(tx: Transaction, run: RunState, want: Want) -> bool:
+    """Whether a consent came while the run was on its way to park. A later consent will see its wait."""
     connection, generation = parse_subject(want.subject)
     _add(tx, connection, run.tenant, run.user_id, from_json(want.detail or "")["server"])
     [(current,)] = await tx.fetch(_HOLD, connection=connection)
-    return current > generation or bool(await tx.fetch(_SKIPPED_SINCE, run=run.id, seq=since_seq))
+    return bool(current > generation)
 
 
 async def add_connection(store: Store, connection: str, tenant: str, user: str | None, server: str) -> int:

@@ -10,6 +10,9 @@ from covey.store.batches import window
 from covey.store.batches.state import tally
 from covey.store.database import Record
 from covey.store.moves import RESULT, enqueue, leave, revive
+from covey.store.outbox import raise_event
+from covey.store.schedules.state import firing_ended
+from covey.store.sessions import line
 from covey.store.sql import below
 from covey.store.state import HELD, RunState
 from covey.store.store import Store
@@ -72,6 +75,13 @@ async def _end_one(
     tally(tx, run, +1)
     if run.is_row:
         window.row_ended(tx, run, error)
+    elif run.parent_id is None:
+        facts = {"run_id": run.id, "agent": run.agent, "session_id": run.session_id, "schedule_id": run.schedule_id}
+        raise_event(tx, run.tenant, run.user_id, f"run.{status}", {**facts, "status": status, "error": error})
+    if run.session_position is not None:
+        line.move_up(tx, str(run.session_id))
+    if run.scheduled_at is not None:
+        firing_ended(tx, run, error)
     if run.group_id:
         groups.member_finished(tx, run.group_id, had_place=had_place)
     if run.parent_id and not (parent := await tx.existing(run.parent_id)).final:
@@ -88,9 +98,9 @@ async def cancel_run(store: Store, tenant: str, run_id: str, parent_id: str | No
     await store.write(apply, [parent_id, run_id])
 
 
-async def cancel(tx: Transaction, run: RunState, why: str = "Cancelled by request.") -> None:
+async def cancel(tx: Transaction, run: RunState, why: str = "Cancelled by request.", code: str = "cancelled") -> None:
     if not run.final:
-        await end(tx, run, RunStatus.CANCELLED, RunError(code="cancelled", message=why))
+        await end(tx, run, RunStatus.CANCELLED, RunError(code=code, message=why))
 
 
 async def retry_run(store: Store, tenant: str, run_id: str) -> None:
@@ -104,8 +114,16 @@ async def retry_run(store: Store, tenant: str, run_id: str) -> None:
             raise ApiError(409, "not_retryable", f"{run_id} is a row of {run.batch_id}. Retry it through the batch.")
         if not run.final or run.status == RunStatus.SUCCEEDED:
             raise ApiError(409, "not_retryable", f"Only a failed, timed-out or cancelled run can be retried: {run_id}.")
+        session = await line.SESSIONS.lock_one(tx, run.session_id) if run.session_id else None
+        if session and session.tenant != tenant:
+            raise not_found("run", run_id)
+        if session and session.turns - 1 != run.session_position:
+            raise ApiError(409, "not_retryable", f"The session has gone on since {run_id}. Send the message again.")
         revive(tx, run, deadline=None)
-        enqueue(tx, run)
+        if session:
+            line.move_up(tx, session.id)
+        else:
+            enqueue(tx, run)
 
     await store.write(apply, [run_id])
 

@@ -70,9 +70,8 @@ async def _start(tx: Transaction, parent: RunState, fan_out: FanOut, deadline: f
         raise ApiError(422, "max_subagents", f"{count} tasks are too many: this run tree has {left} (max_subagents).")
     root.tree_size += count
     parent.children += count
-    for definition in {member.definition.digest: member.definition for member in members}.values():
-        submissions.pin(tx, definition)
     for member in members:
+        submissions.pin(tx, member.definition)
         submissions.create(tx, member, parent=parent, group_id=fan_out.group_id).deadline = deadline
     groups.create(tx, fan_out.group_id, parent, count, fan_out.width)
     tx.announce(parent, "subagents.started", call_id=fan_out.group_id, count=count)

@@ -65,6 +65,11 @@ async def read_files(store: Store, tenant: str, ids: Sequence[str]) -> list[Reco
     return await _in_order(store, _READ, tenant, ids)
 
 
+async def read_kept_files(store: Store, tenant: str, ids: Sequence[str]) -> list[Record]:
+    """Without those that have been deleted."""
+    return sorted(await store.fetch(_READ, ids=list(ids), tenant=tenant), key=lambda row: ids.index(row["id"]))
+
+
 async def delete_file(store: Store, tenant: str, file_id: str) -> None:
     await store.write(lambda tx: tx.fetch(_DELETE, ids=[file_id], tenant=tenant))
 

@@ -6,14 +6,19 @@ from sqlalchemy import Integer, bindparam, select
 
 from covey.errors import ApiError, invalid, not_found
 from covey.ids import may_be_id
-from covey.journal import ServerSkipped
+from covey.journal import ServerSkipped, Step, WaitAnswered
 from covey.store import waits
 from covey.store.database import Record
 from covey.store.sql import Query
 from covey.store.store import Store
 from covey.store.tables import waits as wait_rows
 from covey.store.transaction import Transaction
-from covey.types import Page, Wait, WaitKind
+from covey.types import Page, Resolution, Wait, WaitKind
+
+_OUTCOMES = {
+    WaitKind.CONNECTION: {"skip": waits.Outcome.SKIPPED},
+    WaitKind.APPROVAL: {"approve": waits.Outcome.APPROVED, "deny": waits.Outcome.DENIED},
+}
 
 _BY_ID = Query(select(wait_rows).where(wait_rows.c.id == bindparam("id"), waits.ON_PERSON))
 
@@ -25,8 +30,7 @@ async def read_wait(store: Store, wait_id: str) -> Record | None:
 async def list_waits(store: Store, tenant: str, user: str | None, limit: int, cursor: str | None) -> Page[Wait]:
     """The open ones, oldest first."""
     rows = await store.fetch(_listing(user is not None), tenant=tenant, user=user, limit=limit + 1, cursor=cursor or "")
-    data = [waits.view(row) for row in rows[:limit]]
-    return Page(data=data, next_cursor=data[-1].id if len(rows) > limit else None)
+    return Page.of([waits.view(row) for row in rows], limit)
 
 
 @cache
@@ -42,24 +46,26 @@ def _listing(of_user: bool) -> Query:
     )
 
 
-async def skip_wait(store: Store, tenant: str, wait_id: str, reason: str | None) -> Wait:
-    """Let one run go on without the server that it waits for."""
+async def resolve_wait(store: Store, tenant: str, wait_id: str, resolution: Resolution) -> Wait:
+    """Only the first answer counts."""
     found = await read_wait(store, wait_id)
     if found is None or found["tenant"] != tenant:
         raise not_found("wait", wait_id)
-    shown = waits.view(found)
-    if shown.kind is not WaitKind.CONNECTION:
-        raise invalid(f"action: a {shown.kind} wait cannot be skipped. Raise {shown.budget_id}, or cancel the run.")
+    shown, action, reason = waits.view(found), resolution.action, resolution.reason
+    if (outcome := _OUTCOMES.get(shown.kind, {}).get(action)) is None:
+        advice = " or ".join(_OUTCOMES.get(shown.kind, ())) or f"a higher cap for {shown.budget_id}"
+        raise invalid(f"action: this {shown.kind} wait takes {advice}. Or cancel the run.")
+    step: Step = WaitAnswered(found["subject"], action, reason)
+    if action == "skip":
+        step = ServerSkipped(str(shown.server), f"The user chose not to connect it. {reason or ''}".strip())
 
     async def apply(tx: Transaction) -> None:
-        [wait] = await tx.fetch(_BY_ID, id=wait_id)
-        if wait["outcome"] is not None:
-            raise ApiError(409, "wait_closed", f"The wait {wait_id} is closed already: {wait['outcome']}.")
+        rows = await tx.fetch(_BY_ID, id=wait_id)
+        if closed := (rows[0]["outcome"] or (rows[0]["due_at"] <= tx.now and "expired")) if rows else "deleted":
+            raise ApiError(409, "wait_closed", f"The wait {wait_id} is closed already: {closed}.")
         run = await tx.existing(shown.run_id)
-        tx.append(
-            run, ServerSkipped(str(shown.server), f"The user chose not to connect it. {reason or ''}".strip()).note()
-        )
-        waits.resolve(tx, run, wait, waits.Outcome.SKIPPED)
+        tx.append(run, step.note())
+        waits.resolve(tx, run, rows[0], outcome)
 
     await store.write(apply, [shown.run_id])
     return shown

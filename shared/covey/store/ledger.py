@@ -112,6 +112,7 @@ def _insert(tx: Transaction, run: RunState, epoch: int, model: str | None, charg
         "user_id": run.user_id,
         "agent": run.agent,
         "batch_id": run.batch_id,
+        "schedule_id": run.schedule_id,
     }
     day = time.strftime("%Y-%m-%d", time.gmtime(tx.now))
     held = {"bound": charge.hold.bound, "budgets": " ".join(ref.id for ref in charge.hold.budgets) or None}

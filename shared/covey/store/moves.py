@@ -22,13 +22,13 @@ def leave(tx: Transaction, run: RunState, status: str) -> None:
 def enqueue(tx: Transaction, run: RunState) -> None:
     leave(tx, run, RunStatus.QUEUED)
     run.queued_at = tx.now
-    tx.effects.dispatches.append(Dispatch(run.id, run.batch_id or run.root_id, run.queue, run.priority, tx.now))
+    tx.effects.dispatches.append(Dispatch(run.id, run.job_id, run.queue, run.priority, tx.now))
 
 
 def revive(tx: Transaction, run: RunState, deadline: float | None) -> None:
     """Make a final run held again. Its timeout and its turns start over."""
     tally(tx, run, -1)
     run.status, run.deadline, run.started_at, run.finished_at, run.crashes = HELD, deadline, None, None, 0
-    run.retries += 1
+    run.retries, run.time_left = run.retries + 1, None
     tx.update(RESULT, {"key_id": run.id, "output": None, "error": None})
     tx.append(run, RunRetried().note())

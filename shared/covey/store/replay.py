@@ -28,6 +28,8 @@ class Assignment:
     parent_id: str | None
     fork_turn: int | None
     budgets: str | None
+    session_id: str | None
+    session_position: int | None
     batch_id: str | None
     batch_budget: str | None
     files: str | None
@@ -54,15 +56,16 @@ _OUTPUT = Query(
 
 
 async def read_assignment(store: Store, run_id: str) -> Assignment:
-    return await store.load(_assignments, run_id)
+    found: Assignment = await store.load(_assignments, run_id)
+    return found
 
 
-async def _assignments(store: Store, ids: list[str]) -> Sequence[Assignment]:
+async def _assignments(store: Store, ids: list[str]) -> Sequence[Any]:
     found = {}
     for *plain, text, meta in await store.fetch(_ASSIGNMENTS, ids=ids):
         values = [*plain, from_json(text), from_json(meta)]
         found[plain[0]] = Assignment(*values)
-    return [found[run_id] for run_id in ids]
+    return [found.get(run_id) or LookupError(run_id) for run_id in ids]
 
 
 async def read_definition(store: Store, digest: str) -> str:

@@ -1,7 +1,7 @@
 """A run's row while a transaction holds its lock."""
 
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 from covey.types import RunStatus
 
@@ -10,6 +10,19 @@ HELD = "held"
 
 TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 SPENDING = ("cost", "unknown_costs", "model_calls", *TOKENS)
+TRASH = ""
+"""The tenant of whatever has been deleted and is not gone yet."""
+
+
+class Place(NamedTuple):
+    """What a run is a part of."""
+
+    batch_id: str | None = None
+    batch_row: int | None = None
+    session_id: str | None = None
+    schedule_id: str | None = None
+    session_position: int | None = None
+    scheduled_at: float | None = None
 
 
 @dataclass(slots=True)
@@ -27,6 +40,10 @@ class RunState:
     budgets: str | None
     batch_id: str | None
     batch_row: int | None
+    session_id: str | None
+    schedule_id: str | None
+    session_position: int | None
+    scheduled_at: float | None
 
     # Operations assign to the fields from here on, and the transaction writes back what changed.
     status: str = HELD
@@ -37,6 +54,7 @@ class RunState:
     started_at: float | None = None
     finished_at: float | None = None
     deadline: float | None = None
+    time_left: float | None = None
     crashes: int = 0
     retries: int = 0
     open_waits: int = 0
@@ -64,6 +82,14 @@ class RunState:
     @property
     def is_row(self) -> bool:
         return self.batch_id is not None and self.parent_id is None
+
+    @property
+    def job_id(self) -> str:
+        return self.batch_id or self.session_id or self.root_id
+
+    @property
+    def place_of_children(self) -> Place:
+        return Place(self.batch_id, self.batch_row, self.session_id, self.schedule_id)
 
     def owned_in(self, epoch: int) -> bool:
         return self.status == RunStatus.RUNNING and self.epoch == epoch

@@ -14,7 +14,7 @@ from covey.store.budgets import Ref
 from covey.store.budgets import lock as lock_budgets
 from covey.store.database import Contended, Record, Unavailable, open_database
 from covey.store.sql import Query
-from covey.store.transaction import Effects, Transaction
+from covey.store.transaction import Effects, Receivers, Transaction
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,13 @@ class _Write(NamedTuple):
 
 
 class Store:
-    def __init__(self, location: str | Path, on_commit: Callable[[Effects], None] = lambda _: None) -> None:
+    def __init__(
+        self,
+        location: str | Path,
+        on_commit: Callable[[Effects], None] = lambda _: None,
+        receivers: Receivers = lambda *_: (),
+    ) -> None:
+        self._receivers = receivers
         self.location = location
         self.database = open_database(location)
         self.stored_definitions: set[str] = set()
@@ -105,7 +111,7 @@ class Store:
     async def _attempt(self, writes: list[_Write]) -> list[Any]:
         results: list[Any] = []
         async with self.database.transaction() as connection:
-            tx = Transaction(connection)
+            tx = Transaction(connection, self._receivers)
             await tx.lock(run_id for write in writes for run_id in write.lock if run_id)
             if refs := [ref for write in writes for ref in write.budgets]:
                 await lock_budgets(tx, refs)

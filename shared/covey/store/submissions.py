@@ -1,6 +1,6 @@
 """How runs come to exist."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
@@ -8,14 +8,14 @@ from typing import Any
 from sqlalchemy import bindparam, select
 
 from covey.definition import Definition, Pinned
-from covey.errors import invalid
+from covey.errors import ApiError, invalid
 from covey.ids import new_id
 from covey.money import to_nanos
 from covey.store import budgets, waits
 from covey.store.database import Duplicate
 from covey.store.moves import enqueue
 from covey.store.sql import Query
-from covey.store.state import RunState
+from covey.store.state import Place, RunState
 from covey.store.store import Store
 from covey.store.tables import definitions, runs
 from covey.store.transaction import Transaction
@@ -37,6 +37,7 @@ class NewRun:
     metadata: Mapping[str, Any] = field(default_factory=dict)
     fork_turn: int | None = None
     budget_usd: Decimal | None = None
+    shared_budget: str | None = None
     files: Sequence[str] = ()
 
 
@@ -52,7 +53,7 @@ class Idempotency:
 
 _PIN = Query(lambda insert: insert(definitions).inline().on_conflict_do_nothing())
 _BY_KEY = Query(
-    select(runs.c.id, runs.c.request_digest).where(
+    select(runs.c.id, runs.c.session_id, runs.c.request_digest).where(
         runs.c.tenant == bindparam("tenant"), runs.c.idempotency_key == bindparam("key")
     )
 )
@@ -66,30 +67,45 @@ async def submit_run(
     idempotency: Idempotency | None = None,
     on_id: Callable[[str], None] = lambda _: None,
 ) -> str:
-    """Store a root run and queue it. A key that was used before returns the run that it made.
+    """Store a root run that is a part of nothing, and queue it."""
 
-    `on_id` learns the id before the run is published.
-    """
-
-    async def apply(tx: Transaction) -> str:
-        if new.definition.digest not in store.stored_definitions:
-            pin(tx, new.definition)
+    async def place(tx: Transaction) -> RunState:
         run = create(tx, new, idempotency=idempotency)
-        on_id(run.id)
         if start_at is not None and start_at > tx.now:
             await waits.open_wait(tx, run, waits.Want(WaitKind.TIMER, due_at=start_at))
         else:
             enqueue(tx, run)
+        return run
+
+    return await submit(store, new, place, (), idempotency, on_id)
+
+
+async def submit(
+    store: Store,
+    new: NewRun,
+    place: Callable[[Transaction], Awaitable[RunState]],
+    lock: Sequence[str],
+    idempotency: Idempotency | None,
+    on_id: Callable[[str], None],
+) -> str:
+    """A key that was used before returns the run that it made. `on_id` learns the job's id before it is published."""
+
+    async def apply(tx: Transaction) -> str:
+        run = await place(tx)
+        if new.definition.digest not in store.stored_definitions:
+            pin(tx, new.definition)
+        on_id(run.job_id)
         return run.id
 
     try:
-        run_id = await store.write(apply)
-    except Duplicate:
-        if idempotency is None:
+        run_id = await store.write(apply, lock)
+    except (Duplicate, ApiError):
+        found = await store.fetch(_BY_KEY, tenant=new.tenant, key=idempotency.key) if idempotency else ()
+        if not (idempotency and found):
             raise
-        [(earlier, digest)] = await store.fetch(_BY_KEY, tenant=new.tenant, key=idempotency.key)
+        earlier, session_id, digest = found[0]
         idempotency.require_same(digest)
-        on_id(earlier)
+        on_id(session_id or earlier)
         return str(earlier)
     if len(store.stored_definitions) < 10_000:
         store.stored_definitions.add(new.definition.digest)
@@ -97,7 +113,9 @@ async def submit_run(
 
 
 def pin(tx: Transaction, pinned: Pinned) -> None:
-    tx.insert(_PIN, {"digest": pinned.digest, "body": pinned.json_text})
+    if pinned.digest not in tx.pinned:
+        tx.pinned.add(pinned.digest)
+        tx.insert(_PIN, {"digest": pinned.digest, "body": pinned.json_text})
 
 
 def create(
@@ -106,15 +124,18 @@ def create(
     *,
     parent: RunState | None = None,
     group_id: str | None = None,
-    row: tuple[str, int] | None = None,
+    place: Place | None = None,
     idempotency: Idempotency | None = None,
 ) -> RunState:
-    """A new run, held. `row` is a batch and a position in it."""
+    """A new run, held."""
     run_id = new_id("run")
     path, parent_id = (f"{parent.path}/{run_id}", parent.id) if parent else (run_id, None)
-    cap, inherited = None if new.budget_usd is None else to_nanos(new.budget_usd), parent.budgets if parent else None
+    cap, inherited = (
+        None if new.budget_usd is None else to_nanos(new.budget_usd),
+        parent.budgets if parent else new.shared_budget,
+    )
     if cap is not None:
-        budgets.create(tx, run_id, new.tenant, cap)
+        budgets.create(tx, budgets.id_for(run_id), new.tenant, cap)
         inherited = f"{inherited or ''} {budgets.id_for(run_id)}".strip()
     run = RunState(
         run_id,
@@ -128,7 +149,7 @@ def create(
         parent_id,
         group_id,
         inherited,
-        *(row or ((parent.batch_id, parent.batch_row) if parent else (None, None))),
+        *(parent.place_of_children if parent else place or Place()),
     )
     tx.create(
         run,

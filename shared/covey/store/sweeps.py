@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 
 from sqlalchemy import bindparam, func, select, update
 
+from covey.journal import RunRequeued
 from covey.store import endings, waits
 from covey.store.database import Record
 from covey.store.moves import enqueue
@@ -35,7 +36,9 @@ _STILL_DUE = Query(select(wait_rows).where(*_is_due, among(wait_rows.c.id, "ids"
 _DUE = Query(select(wait_rows.c.id, wait_rows.c.run_id).where(*_is_due).order_by(wait_rows.c.due_at).limit(BATCH))
 _LOST = Query(_in_lane.limit(BATCH))
 _root_id = func.substr(runs.c.path, 1, func.length(runs.c.id), type_=runs.c.id.type)
-_LOST_OF_JOBS = Query(_in_lane.where(among(func.coalesce(runs.c.batch_id, _root_id), "jobs")).limit(BATCH))
+_LOST_OF_JOBS = Query(
+    _in_lane.where(among(func.coalesce(runs.c.batch_id, runs.c.session_id, _root_id), "jobs")).limit(BATCH)
+)
 _OWNED = Query(select(runs.c.id, runs.c.epoch).where(runs.c.owner == bindparam("me")))
 _EXPIRE_OTHERS = Query(update(workers).where(workers.c.id != bindparam("me")).values(expires_at=DatabaseTime() - 1.0))
 
@@ -52,7 +55,7 @@ async def recover_orphans(store: Store, me: str) -> bool:
             message = f"Its worker died {run.crashes} times before it got through one turn, also when it ran apart."
             await endings.end(tx, run, RunStatus.FAILED, RunError(code="worker_crashed", message=message))
         else:
-            tx.announce(run, "run.requeued", reason="worker_lost")
+            tx.append(run, RunRequeued("worker_lost").note())
             enqueue(tx, run)
 
     return await _each(store, await store.fetch(_ORPHANED, me=me), recover)
@@ -113,7 +116,8 @@ async def _each(
 ) -> bool:
     async def apply(tx: Transaction) -> None:
         for row in found:
-            await act(tx, await tx.existing(row["id"]), row)
+            if run := await tx.run(row["id"]):
+                await act(tx, run, row)
 
     if found:
         await store.write(apply, [row[column] for row in found for column in ("id", "parent_id")])

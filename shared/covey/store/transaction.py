@@ -21,7 +21,7 @@ class Dispatch(NamedTuple):
 
     run_id: str
     job_id: str
-    """Its batch, or else its root."""
+    """Its batch or session, or else its root."""
     queue: str
     priority: str
     queued_at: float
@@ -38,6 +38,13 @@ class Effects:
     fenced: dict[str, int] = field(default_factory=dict)
     """Runs taken from their worker, with the epoch that ended."""
     budget_freed: bool = False
+    deliveries: bool = False
+    schedule_due: bool = False
+    trashed: bool = False
+
+
+Receivers = Callable[[str, str], Sequence[str]]
+"""The webhooks that want an event, by tenant and type."""
 
 
 def locking(*conditions: ColumnElement[bool], limit: Any = None) -> Query:
@@ -56,7 +63,7 @@ _mutable = attrgetter(*MUTABLE)
 class Transaction:
     """A run's lock also guards its journal, ledger rows, waits and groups."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, receivers: Receivers) -> None:
         self._connection = connection
         self._runs: dict[str, RunState] = {}
         self._created: list[tuple[RunState, Params]] = []
@@ -65,8 +72,10 @@ class Transaction:
         self._deferred: dict[Callable[[Transaction, list[Any]], Awaitable[None]], list[Any]] = {}
         self.budgets: dict[str, Any] = {}
         """The locked ones, which `budgets.py` looks after."""
-        self.batches: dict[str, Any] = {}
-        """Likewise, for `batches/state.py`."""
+        self.held: dict[Any, Any] = {}
+        """Other locked rows, which `locks.py` looks after."""
+        self.pinned: set[str] = set()
+        self.receivers = receivers
         self._remembered: dict[tuple[Any, ...], Sequence[Record]] = {}
         self.effects = Effects()
         self.now = time.time()
@@ -137,6 +146,8 @@ class Transaction:
         while self._deferred:
             handler = next(iter(self._deferred))
             await handler(self, self._deferred.pop(handler))
+        for rows in self.held.values():
+            rows.write_back(self)
         self._queue_changed_runs()
         await self._flush()
 

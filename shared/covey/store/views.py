@@ -22,6 +22,7 @@ from covey.store.tables import runs
 from covey.store.tables import waits as wait_rows
 from covey.types import Page, Run, RunStatus, Wait
 
+_MATCHED = ("agent", "user_id", "queue", "parent_id", "group_id", "session_id", "schedule_id")
 _SUMMED = ("open_waits", *SPENDING)
 
 _descendant = runs.alias("descendant")
@@ -50,6 +51,8 @@ class RunFilter:
     queue: str | None = None
     parent_id: str | None = None
     group_id: str | None = None
+    session_id: str | None = None
+    schedule_id: str | None = None
     since: float | None = None
     until: float | None = None
     roots_only: bool = False
@@ -77,8 +80,9 @@ def as_submitted(run_id: str, new: NewRun) -> Run:
 
 async def journal_position(store: Store, run_id: str) -> tuple[int, bool]:
     """The run's last entry, and whether the run had ended with it."""
-    [(seq, finished_at)] = await store.fetch(_POSITION, id=run_id)
-    return seq, finished_at is not None
+    for seq, finished_at in await store.fetch(_POSITION, id=run_id):
+        return seq, finished_at is not None
+    return 0, True  # It has been deleted.
 
 
 async def list_runs(store: Store, tenant: str, where: RunFilter, *, limit: int, cursor: str | None = None) -> Page[Run]:
@@ -95,7 +99,7 @@ async def list_runs(store: Store, tenant: str, where: RunFilter, *, limit: int, 
 def _listing(given: frozenset[str], status: RunStatus | None) -> Query:
     ascending = "parent_id" in given
     conditions = {
-        **{name: runs.c[name] == bindparam(name) for name in ("agent", "user_id", "queue", "parent_id", "group_id")},
+        **{name: runs.c[name] == bindparam(name) for name in _MATCHED},
         # The caller has found the parent within its tenant. Saying so again would lead SQLite to the wrong index.
         "tenant": true() if ascending else runs.c.tenant == bindparam("tenant"),
         "since": runs.c.created_at >= bindparam("since"),

@@ -12,6 +12,7 @@ from sqlalchemy import bindparam, select
 from covey.ids import new_id
 from covey.store.database import Record
 from covey.store.moves import enqueue
+from covey.store.outbox import Once, raise_event
 from covey.store.sql import Query, below, insert_into, update_by_key
 from covey.store.state import HELD, RunState
 from covey.store.tables import waits
@@ -33,6 +34,8 @@ class Want:
 
 class Outcome(StrEnum):
     MET = "met"
+    APPROVED = "approved"
+    DENIED = "denied"
     SKIPPED = "skipped"
     EXPIRED = "expired"
     DROPPED = "dropped"
@@ -71,13 +74,28 @@ async def open_wait(tx: Transaction, run: RunState, want: Want) -> None:
     wait_id = new_id("wait")
     run.open_waits += 1
     owner = {"run_id": run.id, "path": run.path, "tenant": run.tenant, "user_id": run.user_id}
-    tx.insert(_INSERT, {**vars(want), **owner, "id": wait_id, "outcome": None, "created_at": tx.now})
+    tx.insert(_INSERT, row := {**vars(want), **owner, "id": wait_id, "outcome": None, "created_at": tx.now})
     tx.announce(run, "wait.opened", wait_id=wait_id, kind=want.kind)
     if want.kind.on_person:  # Whoever follows any run above this one must hear of it.
         *ancestors, _ = lineage = run.path.split("/")
         for ancestor in ancestors:
             tx.announce(await tx.existing(ancestor), "subagent.waiting", run_id=run.id, wait_id=wait_id, kind=want.kind)
         tx.effects.settled += [*lineage, run.batch_id] if run.batch_id else lineage
+        _report(tx, run, row)
+
+
+def _report(tx: Transaction, run: RunState, wait: Record) -> None:
+    facts = view(wait).model_dump(exclude_defaults=True) | {"root_id": run.root_id, "batch_id": run.batch_id}
+    raise_event(tx, run.tenant, run.user_id, "wait.opened", facts)
+    if wait["kind"] is WaitKind.CONNECTION:
+        once = Once(wait["subject"], wait["due_at"])
+        raise_event(tx, run.tenant, run.user_id, "connection.required", facts, once)
+
+
+async def waits_on_person(tx: Transaction, run: RunState) -> bool:
+    """It, or a descendant."""
+    below = await tx.fetch(_OPEN_BELOW, path=run.path) if run.children else []
+    return any(wait["detail"] is not None for wait in [*await open_of(tx, run), *below])
 
 
 async def want_only(tx: Transaction, run: RunState, wants: Sequence[Want]) -> None:
@@ -99,6 +117,9 @@ def close(tx: Transaction, run: RunState, wait: Record, outcome: Outcome) -> Non
     run.open_waits -= 1
     tx.update(_CLOSE, {"key_id": wait["id"], "outcome": outcome})
     tx.announce(run, "wait.closed", wait_id=wait["id"], kind=wait["kind"], outcome=outcome)
+    if wait["detail"] is not None:
+        facts = {"id": wait["id"], "kind": wait["kind"], "run_id": run.id, "outcome": outcome}
+        raise_event(tx, run.tenant, run.user_id, "wait.closed", facts)
 
 
 def resolve(tx: Transaction, run: RunState, wait: Record, outcome: Outcome = Outcome.MET) -> None:

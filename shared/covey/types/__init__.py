@@ -1,12 +1,13 @@
 """What the HTTP API takes and returns."""
 
+from collections.abc import Callable
 from datetime import datetime
 from enum import StrEnum
 from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, HttpUrl, StrictBool
 
-from covey.fields import Count, Duration, Label, Name
+from covey.fields import Count, Duration, Goal, Label, Name
 from covey.money import Cap, Usd
 
 T = TypeVar("T")
@@ -32,6 +33,12 @@ class Priority(StrEnum):
     LOW = "low"
 
 
+class OnBusy(StrEnum):
+    ENQUEUE = "enqueue"
+    REJECT = "reject"
+    INTERRUPT = "interrupt"
+
+
 class WaitKind(StrEnum):
     CHILDREN = "children"
     TIMER = "timer"
@@ -40,10 +47,11 @@ class WaitKind(StrEnum):
     RESERVATIONS = "reservations"
     CONNECTION = "connection"
     BUDGET = "budget"
+    APPROVAL = "approval"
 
     @property
     def on_person(self) -> bool:
-        return self in (WaitKind.CONNECTION, WaitKind.BUDGET)
+        return self in (WaitKind.CONNECTION, WaitKind.BUDGET, WaitKind.APPROVAL)
 
 
 class ServerStatus(StrEnum):
@@ -59,6 +67,7 @@ class CostGroup(StrEnum):
     AGENT = "agent"
     MODEL = "model"
     BATCH = "batch"
+    SCHEDULE = "schedule"
     DAY = "day"
 
 
@@ -82,12 +91,15 @@ class RunSettings(Body):
     priority: Priority = Priority.NORMAL
     queue: Name | None = None
     output_schema: dict[str, Any] | None = None
+    goal: Goal | None = None
     files: list[Label] = Field(default_factory=list, max_length=100)
     metadata: dict[str, Any] = Field(default_factory=dict)
 
 
 class RunRequest(RunSettings):
     input: str = Field(min_length=1)
+    session_id: Label | None = None
+    on_busy: OnBusy | None = None
     stream: StrictBool = False
     start_at: AwareDatetime | None = None
 
@@ -130,6 +142,9 @@ class Wait(Model):
     url: str | None = Field(default=None, repr=False)
     budget_id: str | None = None
     needed_usd: Usd | None = None
+    call_id: str | None = None
+    tool: str | None = None
+    arguments: dict[str, Any] | None = None
 
 
 class TopUp(Body):
@@ -147,7 +162,7 @@ class Budget(Model):
 
 
 class Resolution(Body):
-    action: Literal["skip"]
+    action: Literal["approve", "deny", "skip"]
     reason: str | None = Field(default=None, max_length=2000)
 
 
@@ -161,6 +176,9 @@ class Run(Model):
     parent_id: str | None
     parent_call_id: str | None
     batch_id: str | None
+    session_id: str | None
+    schedule_id: str | None
+    scheduled_at: datetime | None
     input: str
     files: list[str]
     output: Any
@@ -186,8 +204,8 @@ class Run(Model):
 
     @property
     def job_id(self) -> str:
-        """The batch or the tree that it belongs to."""
-        return self.batch_id or self.root_id
+        """The batch, session or tree that it belongs to."""
+        return self.batch_id or self.session_id or self.root_id
 
     @property
     def duration_s(self) -> float | None:
@@ -209,6 +227,7 @@ class Message(Model):
     tool_calls: list[ToolCall] = Field(default_factory=list)
     tool_call_id: str | None = None
     is_error: bool = False
+    run_id: str
     created_at: datetime
 
 
@@ -296,3 +315,8 @@ class Server(Model):
 class Page(Model, Generic[T]):
     data: list[T]
     next_cursor: str | None = None
+
+    @classmethod
+    def of(cls, found: list[T], limit: int, cursor: Callable[[Any], str] = lambda item: item.id) -> "Page[T]":
+        """`found` has one item more than `limit` if there is a next page."""
+        return Page(data=found[:limit], next_cursor=cursor(found[limit - 1]) if len(found) > limit else None)

@@ -110,4 +110,5 @@ class BatchResult(Model):
     error: RunError | None
     cost_usd: Usd = Field(description="Of all its tries.")
     cost_complete: bool
+    previous_output: Any = Field(description="Its last answer, while a later try has none.")
     row: dict[str, str]

@@ -2,14 +2,20 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from weakref import WeakValueDictionary
+
+from pydantic_core import from_json
 
 from covey.backend import Backend
 from covey.signals import Topic
+from covey.store import deferrals
+from covey.text import dump
 from covey_workers.limits.board import Board
-from covey_workers.limits.traffic import LONGEST_SLEEP, Ask, Full, Go, Later, Limits, Report, Standing
+from covey_workers.limits.traffic import LONGEST_SLEEP, Ask, Full, Go, Later, Limits, Line, Report, Standing, Traffic
 
 Permit = Callable[[Report], None]
 """Call it once, when the call is over."""
@@ -116,6 +122,19 @@ class Gates:
             if gate.board.own_calls:
                 await gate.board.change(lambda *_: None)
 
+    async def close_up_lines(self) -> None:
+        lines: defaultdict[str, dict[str, Line]] = defaultdict(dict)
+        for subject, length, last_at in await deferrals.read_lines(self._backend.store):
+            model, flow, tenant, weight = from_json(subject.removeprefix(deferrals.PREFIX))
+            lines[model][subject] = Line(flow, tenant, weight, length, last_at - time.time())
+        expecting = (name for name, gate in self._gates.items() if gate.board.traffic.flows)
+        for model in {*lines, *expecting}:
+            gate = self.of(model)
+            spacings = await gate.board.change(partial(_close_up, gate.limits, list(lines[model].values())))
+            for subject, line in lines[model].items():
+                if line.flow in spacings:
+                    await deferrals.close_up(self._backend.store, subject, model, time.time() + 1, spacings[line.flow])
+
     def _cool(self, name: str, until: float) -> None:
         self._hear(name, until)
         self._backend.signals.send(Topic.COOLING, [name, until], keep_until=until)
@@ -123,3 +142,11 @@ class Gates:
     def _hear(self, name: str, until: float) -> None:
         self.cooling[name] = max(until, self.cooling.get(name, 0))
         self.of(name).look_until = self.cooling[name] + 60
+
+
+def line_of(model: str, ask: Ask) -> str:
+    return deferrals.PREFIX + dump([model, ask.flow, ask.tenant, ask.weight])
+
+
+def _close_up(limits: Limits, lines: list[Line], traffic: Traffic, now: float) -> dict[str, float]:
+    return traffic.close_up(limits, lines, now)

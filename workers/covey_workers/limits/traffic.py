@@ -6,6 +6,7 @@ tenant's other runs of one priority.
 """
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
@@ -46,6 +47,16 @@ class Ask(NamedTuple):
     max_output: int
 
 
+class Line(NamedTuple):
+    """A flow's parked calls."""
+
+    flow: str
+    tenant: str
+    weight: int
+    length: int
+    last_in: float
+
+
 class Go(NamedTuple):
     delay: float
     at: float
@@ -79,7 +90,10 @@ class Flow:
     tail: float = 0
     """When the last of its calls that were sent away comes back."""
     front_at: float = 0
-    backlog_since: float = 0
+    sent_away_at: float = 0
+    closed_up_at: float = 0
+    input_tokens: float = 0
+    """A moving average."""
     wants_place_until: float = 0
     served_at: float = 0
     forget_at: float = 0
@@ -124,7 +138,8 @@ class Traffic:
         tokens = likely if self.measured else ask.input_tokens + ask.max_output
         interval, per_token = self._interval(limits, now), _per_token(limits)
         share, cost = self._share(flow, now), max(interval, tokens * per_token)
-        spacing = max(interval, likely * per_token, 0.9 * self.seconds / (limits.max_concurrency or 1e9)) / share
+        spacing = self._gap(limits, ask.input_tokens, now) / share
+        flow.input_tokens += (ask.input_tokens - flow.input_tokens) / (20 if flow.input_tokens else 1)
         flow.forget_at = max(flow.forget_at, now + 10 + 3 * max(spacing, cost / share))
         at = max(now, self.requests_at, self.tokens_at, self.brake.resumes_at if self.brake else 0)
 
@@ -133,11 +148,11 @@ class Traffic:
         if not (entitled or at - now < _BOOKING / 10):
             turn = max(at - 0.75 * LONGEST_SLEEP, flow.next_at - _BOOKING / 2)
             keeps_place = standing is not Standing.NEW and flow.keep_front(turn, now)
-            return Later(turn - now) if keeps_place else self._send_away(limits, flow, turn, spacing, now)
+            return Later(turn - now) if keeps_place else self._send_away(flow, turn, spacing, now)
         if limits.max_concurrency:
             cuts_in = standing is Standing.NEW and flow.wants_place_until > now
             if cuts_in or not self._has_place(limits.max_concurrency, ask.flow, now):
-                return self._without_place(limits, flow, standing, spacing, now)
+                return self._without_place(flow, standing, spacing, now)
             _, counts = self.in_flight.setdefault(worker, (now + HOLD_SECONDS, {}))
             counts[ask.flow] = counts.get(ask.flow, 0) + 1
         covered = min(self.credit, tokens * per_token)
@@ -167,6 +182,27 @@ class Traffic:
             self.output += (used_out - self.output) * weight
             self.input_error += (min(10, used_in / max(1, ask.input_tokens)) - self.input_error) * weight
 
+    def close_up(self, limits: Limits, lines: Sequence[Line], now: float) -> dict[str, float]:
+        """Given the parked calls as they really are, the flows whose turns are too far apart, with their new spacing.
+
+        That happens when runs are cancelled, another flow ends, calls get cheaper, or a limit is raised.
+        """
+        parked = {line.flow: self.flows.setdefault(line.flow, Flow(line.tenant, line.weight)) for line in lines}
+        for name, flow in self.flows.items():
+            if name not in parked and flow.sent_away_at < now - 1:
+                flow.tail = min(flow.tail, now + LONGEST_SLEEP)
+        spacings = {}
+        for name, _, _, length, last_in in lines:
+            flow = parked[name]
+            flow.forget_at = max(flow.forget_at, now + 10)
+            spacing = self._gap(limits, flow.input_tokens, now) / _share_among(flow, list(parked.values()))
+            span = max(self.requests_at - now, self.tokens_at - now, 1) + length * spacing
+            if last_in > 1.1 * span + LONGEST_SLEEP and now - flow.closed_up_at > 1 + length / 200:
+                spacings[name], flow.closed_up_at, last_in = spacing, now, span - spacing
+            if name in spacings or flow.sent_away_at < now - 1:
+                flow.tail = now + last_in
+        return spacings
+
     def slow_down(self, sent_at: float, pause: float, now: float) -> None:
         if self.brake:
             self.brake.tighten(now, sent_at, pause)
@@ -177,10 +213,7 @@ class Traffic:
         return max(60 * _MARGIN / limits.rpm if limits.rpm else 0, 1 / self.brake.rate(now) if self.brake else 0)
 
     def _share(self, flow: Flow, now: float) -> float:
-        """Equal among the tenants that have calls waiting, and by weight within one."""
-        rivals = [f for f in self.flows.values() if f is flow or f.is_waiting(now)]
-        own = sum(rival.weight for rival in rivals if rival.tenant == flow.tenant)
-        return flow.weight / own / len({rival.tenant for rival in rivals})
+        return _share_among(flow, [f for f in self.flows.values() if f is flow or f.is_waiting(now)])
 
     def _has_place(self, most: int, name: str, now: float) -> bool:
         held: Counter[str] = Counter()
@@ -192,30 +225,25 @@ class Traffic:
         ranked = sorted(wanting, key=lambda n: (held[n] / self._share(wanting[n], now), wanting[n].served_at))
         return name in ranked[:free]
 
-    def _without_place(
-        self, limits: Limits, flow: Flow, standing: Standing, spacing: float, now: float
-    ) -> Later | Full:
+    def _without_place(self, flow: Flow, standing: Standing, spacing: float, now: float) -> Later | Full:
         if standing is Standing.DUE:
             flow.wants_place_until = max(flow.wants_place_until, now + _ASKS_AGAIN_WITHIN)
             return Full()
         if standing is Standing.TIRED and flow.keep_front(now + 1.25 * LONGEST_SLEEP, now):
             flow.wants_place_until = flow.front_at + 1
             return Later(flow.front_at - now)
-        return self._send_away(limits, flow, now, spacing, now)
+        return self._send_away(flow, now, spacing, now)
 
-    def _send_away(self, limits: Limits, flow: Flow, earliest: float, spacing: float, now: float) -> Later:
-        if flow.tail < now - spacing:
-            flow.backlog_since = now
-        due = max(earliest, now + 0.001, flow.tail + spacing if flow.tail > now else 0)
-        if self.brake or (not self.measured and (limits.tpm or limits.max_concurrency)):
-            # The spacing is a guess, so nobody goes away for much longer than the guess has held.
-            horizon = max(earliest, now + max(5, now - flow.backlog_since))
-            if due > horizon:
-                flow.tail = horizon
-                return Later((horizon - now) * (1 + (due * 997) % 1))
-        flow.tail = due
+    def _send_away(self, flow: Flow, earliest: float, spacing: float, now: float) -> Later:
+        flow.tail = max(earliest, now + 0.001, flow.tail + spacing if flow.tail > now else 0)
         flow.forget_at = max(flow.forget_at, earliest + 10)
-        return Later(due - now)
+        flow.sent_away_at = now
+        return Later(flow.tail - now)
+
+    def _gap(self, limits: Limits, input_tokens: float, now: float) -> float:
+        """The likely time from one call to the next."""
+        tokens, places = input_tokens * self.input_error + self.output, limits.max_concurrency or 1e9
+        return max(self._interval(limits, now), tokens * _per_token(limits), 0.9 * self.seconds / places)
 
     def _correct(self, name: str, seconds: float, now: float) -> None:
         covered = min(self.credit, max(0, seconds))
@@ -229,3 +257,9 @@ class Traffic:
 
 def _per_token(limits: Limits) -> float:
     return 60 * _MARGIN / limits.tpm if limits.tpm else 0
+
+
+def _share_among(flow: Flow, rivals: Sequence[Flow]) -> float:
+    """Equal among tenants, and by weight within one."""
+    own = sum(rival.weight for rival in rivals if rival.tenant == flow.tenant)
+    return flow.weight / own / len({rival.tenant for rival in rivals})

@@ -1,15 +1,15 @@
 """How large the next model call is: at most, for a budget to reserve, and probably, for a rate limit."""
 
 import math
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from pydantic_ai.messages import BinaryContent, ModelResponse
-from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.messages import BinaryContent, ModelMessage, ModelResponse
 
 from covey.prices import dearest
 from covey.text import dump
-from covey_workers.history import History
 from covey_workers.models.catalog import Endpoint
+from covey_workers.models.question import Question
 
 # No tokenizer makes more tokens than a text has bytes. These allow for what providers add around the text.
 _PER_REQUEST = 1000
@@ -31,10 +31,15 @@ class Size(NamedTuple):
         return (self.measured or self.fixed_bytes // 4) + self.new_bytes // 4 + 1500 * self.new_pictures
 
 
-def size_of(history: History, model: str, parameters: ModelRequestParameters) -> Size:
+def size_of(question: Question, model: str | None, pages: Mapping[str, int]) -> Size:
+    parameters, (count, tokens) = question.parameters, question.measured.get(model or "", (0, 0))
     tools = [(tool.name, tool.description, tool.parameters_json_schema) for tool in parameters.function_tools]
-    count, tokens = history.measured.get(model, (0, 0))
-    messages, pictures = history.messages[count:], 0
+    fixed = _bytes([tools, [part.content for part in parameters.instruction_parts or ()]])
+    return weigh(question.messages[count:], pages)._replace(measured=tokens, fixed_bytes=fixed)
+
+
+def weigh(messages: Sequence[ModelMessage], pages: Mapping[str, int]) -> Size:
+    pictures = 0
     # Hidden reasoning may be sent back as input, by reference, and takes no bytes here.
     new = sum(m.usage.output_reasoning_tokens for m in messages if isinstance(m, ModelResponse))
     for part in (part for message in messages for part in message.parts):
@@ -43,15 +48,15 @@ def size_of(history: History, model: str, parameters: ModelRequestParameters) ->
         texts = [item for item in items if not isinstance(item, BinaryContent)]
         others = [getattr(part, name, None) for name in ("args", "signature", "tool_name", "tool_call_id")]
         new += _PER_PART + _bytes([texts, others])
-        pictures += sum(history.pages.get(item.identifier, 1) for item in items if isinstance(item, BinaryContent))
-    return Size(tokens, _bytes([tools, [part.content for part in parameters.instruction_parts or ()]]), new, pictures)
+        pictures += sum(pages.get(item.identifier, 1) for item in items if isinstance(item, BinaryContent))
+    return Size(0, 0, new, pictures)
 
 
 def cost_bound(size: Size, endpoint: Endpoint, max_output: int, searches: int) -> int | None:
     """In nano-dollars. None if the model has no price."""
     # The tools and the instructions count again, since they may have changed.
     tokens = _PER_REQUEST + size.measured + size.fixed_bytes + size.new_bytes
-    tokens += min(_PER_PICTURE * size.new_pictures, endpoint.model.context_window or 10**12)
+    tokens += min(_PER_PICTURE * size.new_pictures, endpoint.context_window or 10**12)
     # The model reads everything again after each search.
     tokens = sum(tokens + done * _PER_SEARCH for done in range(searches + 1))
     usd = dearest(endpoint.name, endpoint.config, tokens, max_output, searches)

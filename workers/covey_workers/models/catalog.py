@@ -29,6 +29,10 @@ class Endpoint:
     settings: dict[str, Any]
     config: ModelConfig
 
+    @cached_property
+    def context_window(self) -> int | None:
+        return self.config.context_window or self.model.context_window
+
 
 class Catalog:
     def __init__(self, config: Config) -> None:

@@ -1,20 +1,16 @@
 """One request to a model, streamed only if the run's caller asked for that."""
 
 import asyncio
-import re
 from typing import Any, cast
 
 from pydantic_ai.direct import model_request, model_request_stream
 from pydantic_ai.messages import ModelResponse, PartDeltaEvent, PartStartEvent, TextPart, TextPartDelta
-from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.settings import ModelSettings
-from pydantic_core import PydanticSerializationError
 
-from covey.definition import Definition
 from covey.text import scrub
-from covey_workers.history import REPLY
 from covey_workers.models.catalog import Endpoint
 from covey_workers.models.failures import BrokenStream, Failure
+from covey_workers.models.question import TURN, Question
 from covey_workers.models.search import with_search
 from covey_workers.stretch import Stretch
 
@@ -22,23 +18,32 @@ GARBLED = Failure("garbled_stream", "A streamed tool call lost its arguments.", 
 """After this, the turn is asked for again without streaming."""
 
 
-def output_cap(agent: Definition, endpoint: Endpoint) -> int:
-    return min(agent.max_output_tokens, int(endpoint.settings.get("max_tokens", agent.max_output_tokens)))
+def output_cap(question: Question, endpoint: Endpoint) -> int:
+    return min(question.max_output, int(endpoint.settings.get("max_tokens", question.max_output)))
 
 
-async def request_reply(stretch: Stretch, endpoint: Endpoint, parameters: ModelRequestParameters) -> ModelResponse:
-    # Without tools there is seldom a second turn, so writing the conversation to the cache would not pay.
-    cache = True if parameters.function_tools else {"messages": False}
+async def request_reply(stretch: Stretch, endpoint: Endpoint, question: Question) -> ModelResponse:
+    parameters = question.parameters
+    # Without tools or a session there is seldom a second turn, so writing the conversation to the cache would not pay.
+    cache = (
+        True
+        if parameters.function_tools or (stretch.run.session_position and question.purpose == TURN)
+        else {"messages": False}
+    )
     settings = {"cache": cache, **endpoint.settings}
-    settings["max_tokens"] = output_cap(stretch.agent, endpoint)
-    parameters = with_search(stretch.agent, endpoint, parameters, settings)
+    settings["max_tokens"] = output_cap(question, endpoint)
+    parameters = with_search(question.searches, endpoint, parameters, settings)
     options: dict[str, Any] = {"model_settings": cast(ModelSettings, settings), "model_request_parameters": parameters}
-    messages = stretch.history.messages
+    messages = list(question.messages)
     # This makes other providers' searches readable, and puts notes in the place of images that the model cannot take.
     if stretch.history.has_images or stretch.history.has_searches:
         messages = endpoint.model.prepare_messages(messages, parameters)
     options |= {"model": endpoint.model, "messages": messages}
-    streamed = stretch.run.stream and all(failure.code != GARBLED.code for failure in stretch.history.failures)
+    streamed = (
+        question.purpose == TURN
+        and stretch.run.stream
+        and all(failure.code != GARBLED.code for failure in stretch.history.failures)
+    )
     async with asyncio.timeout(endpoint.config.timeout):
         reply = await (_stream(stretch, options) if streamed else model_request(**options))
     # Some servers give no reason for ending, or call every Responses reply "completed" (llama.cpp does).
@@ -82,23 +87,3 @@ def flaw_of(reply: ModelResponse) -> Failure | None:
     if _stated_ending(reply) == "completed" and any(call.args == "" and call.id is None for call in reply.tool_calls):
         return GARBLED
     return None
-
-
-def storable(reply: ModelResponse) -> dict[str, Any]:
-    """The reply's JSON form, with call ids made unique, since a provider refuses a history that repeats one."""
-    seen: set[str] = set()
-    for index, call in enumerate(reply.tool_calls):
-        if call.tool_call_id in seen:
-            call.tool_call_id += f"_{index}"
-        seen.add(call.tool_call_id)
-    reply.provider_url = _without_login(reply.provider_url)
-    try:
-        stored: dict[str, Any] = scrub(REPLY.dump_python(reply, mode="json", exclude_none=True))
-    except (PydanticSerializationError, UnicodeError):  # A lone surrogate in a key.
-        mended = REPLY.validate_python(scrub(REPLY.dump_python(reply)))
-        stored = REPLY.dump_python(mended, mode="json", exclude_none=True)
-    return stored
-
-
-def _without_login(url: str | None) -> str | None:
-    return url and re.sub(r"//[^/]*@", "//", url)

@@ -6,7 +6,6 @@ from typing import Any
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.native_tools import WebSearchTool
 
-from covey.definition import Definition
 from covey.errors import ConfigError
 from covey.fields import WEB_SEARCH
 from covey_workers.models.catalog import Endpoint
@@ -19,13 +18,13 @@ def require_search(endpoint: Endpoint) -> None:
 
 
 def with_search(
-    agent: Definition, endpoint: Endpoint, parameters: ModelRequestParameters, settings: dict[str, Any]
+    searches: int, endpoint: Endpoint, parameters: ModelRequestParameters, settings: dict[str, Any]
 ) -> ModelRequestParameters:
     """Also adds to `settings`. Each provider has its own way to cap the searches, or none."""
-    if not agent.searches:
+    if not searches:
         return parameters
     require_search(endpoint)
     if endpoint.model_id.startswith(("openai:", "openai-responses:", "azure-responses:")):
-        settings["extra_body"] = {**settings.get("extra_body", {}), "max_tool_calls": agent.searches}
-    most = agent.searches if endpoint.model.system in ("anthropic", "openrouter") else None
+        settings["extra_body"] = {**settings.get("extra_body", {}), "max_tool_calls": searches}
+    most = searches if endpoint.model.system in ("anthropic", "openrouter") else None
     return replace(parameters, native_tools=[WebSearchTool(max_uses=most)])

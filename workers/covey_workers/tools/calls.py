@@ -1,44 +1,44 @@
 """Runs the tool calls of one turn side by side. The policy here holds for every kind of tool."""
 
 import asyncio
-from typing import Any
 
 from pydantic import ValidationError
 
-from covey.errors import ToolError
-from covey.fields import matches
+from covey.errors import ConfigError, ToolError
 from covey.journal import ToolParked, ToolStarted
 from covey.redaction import describe
 from covey.store.claims import Fenced
-from covey.text import load
+from covey_workers import hooks
 from covey_workers.history import Call
 from covey_workers.outcomes import Failed, Parked, combined
 from covey_workers.stretch import Stretch
 from covey_workers.tools.paging import record_result
-from covey_workers.tools.protocol import UNKNOWN_OUTCOME, Action, Result, Tool, refusal, timed_out
-from covey_workers.tools.toolbox import Toolbox, missing_notice
+from covey_workers.tools.protocol import Action, Result, refusal, timed_out
+from covey_workers.tools.review import Cleared, review
+from covey_workers.tools.toolbox import Toolbox
+from covey_workers.usercode import within
 
 
 async def run_calls(stretch: Stretch, toolbox: Toolbox) -> Parked | Failed | None:
     """None once every call has its result."""
-    ready: list[tuple[Call, Tool, Action]] = []
+    ready: list[Cleared] = []
+    unfinished: list[Parked | Failed] = []
     pending = [call for call in stretch.history.calls.values() if call.result is None]
     for call in pending:
-        try:
-            tool = _permitted(stretch, toolbox, call)
-            ready.append((call, tool, tool.prepare(stretch, call, _arguments(call))))
-        except (ToolError, ValidationError) as error:
-            record_result(stretch, call, refusal(error))
-        except Exception as error:  # From a validator in the user's own argument types.
-            record_result(stretch, call, Result(describe(error), is_error=True))
-        else:
-            stretch.record(ToolStarted(call.id, call.name))
+        match verdict := await _reviewed(stretch, toolbox, call):
+            case Cleared():
+                ready.append(verdict)
+            case Result():
+                record_result(stretch, call, verdict)
+            case Parked():
+                unfinished.append(verdict)
     if not ready:
-        return None
+        return combined(unfinished)
+    for each in ready:
+        stretch.record(ToolStarted(each.call.id, each.call.name))
     await stretch.recorder.commit()
 
-    unfinished: list[Parked | Failed] = []
-    running = {asyncio.create_task(_bounded(stretch, tool, action)): call for call, tool, action in ready}
+    running = {asyncio.create_task(_make(stretch, each)): each.call for each in ready}
     try:
         while running:
             done, _ = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
@@ -59,43 +59,25 @@ async def run_calls(stretch: Stretch, toolbox: Toolbox) -> Parked | Failed | Non
     return combined(unfinished)
 
 
-def _permitted(stretch: Stretch, toolbox: Toolbox, call: Call) -> Tool:
-    tool = toolbox.tools.get(call.name)
-    if call.started and not (tool and tool.idempotent):
-        raise ToolError(f"This call was interrupted, and was not run again. {UNKNOWN_OUTCOME}")
-    names = {call.name, tool.full_name if tool else call.name}
-    if matches(names, stretch.agent.forbidden_tools):
-        raise ToolError(f"The tool {call.name} is forbidden here. Do not call it again.")
-    if tool is None:
-        if (server := call.name.partition("__")[0]) in toolbox.missing:
-            raise ToolError(missing_notice(server, toolbox.missing[server]))
-        raise ToolError(f"Unknown tool {call.name[:100]!r}. The tools are: {', '.join(toolbox.tools) or 'none'}.")
-    return tool
-
-
-def _arguments(call: Call) -> dict[str, Any]:
-    if call.cut_off:
-        raise ToolError("Your reply hit the token limit inside this call, so the tool did not run. Send less at once.")
+async def _reviewed(stretch: Stretch, toolbox: Toolbox, call: Call) -> Cleared | Result | Parked:
     try:
-        arguments = load(call.arguments or "{}") if isinstance(call.arguments, str) else call.arguments or {}
-    except ValueError as error:
-        raise ToolError(f"The arguments are not valid JSON, so the tool did not run: {error}") from None
-    if not isinstance(arguments, dict):
-        raise ToolError("The arguments must be a JSON object, so the tool did not run.")
-    return arguments
+        return await review(stretch, toolbox, call)
+    except (ToolError, ValidationError) as error:
+        return refusal(error)
+    except (Fenced, ConfigError):
+        raise
+    except Exception as error:  # From a validator in the user's own argument types.
+        return Result(describe(error), is_error=True)
 
 
-async def _bounded(stretch: Stretch, tool: Tool, action: Action) -> Result | Parked | Failed:
-    # A task of its own, which can be left behind: a tool may ignore its cancellation.
-    task = asyncio.create_task(_caught(action))
-    seconds = tool.timeout(stretch.agent.tool_timeout)
-    try:
-        await asyncio.wait([task], timeout=seconds)
-    finally:
-        overran = task.cancel()
-    if overran and seconds:
-        return timed_out(seconds, tool.idempotent)
-    return Result("The tool failed: CancelledError", True) if task.cancelled() else task.result()
+async def _make(stretch: Stretch, cleared: Cleared) -> Result | Parked | Failed:
+    call, tool, arguments, action = cleared
+    task = await within(seconds := tool.timeout(stretch.agent.tool_timeout), _caught(action))
+    if task is None:
+        result: Result | Parked | Failed = timed_out(seconds or 0, tool.idempotent)
+    else:
+        result = Result("The tool failed: CancelledError", True) if task.cancelled() else task.result()
+    return await hooks.after_tool(stretch, call, arguments, result) if isinstance(result, Result) else result
 
 
 async def _caught(action: Action) -> Result | Parked | Failed:

@@ -106,8 +106,8 @@ def _plan(stretch: Stretch, config: Config, asked: _Arguments) -> list[NewRun]:
     fork = asked.context == "fork" or (asked.context is None and name == run.agent)
     queue, timeout, budget = run.queue, None, None
     if name == run.agent:
-        # The schema describes the parent's answer. A fork is still shown it, to keep the instructions the same.
-        base = parent.changed(check_output=False) if fork else parent.changed(output_schema=None)
+        # The schema and the goal are for the parent's answer. A fork still sees them, to keep the same instructions.
+        base = parent.changed(check_output=False) if fork else parent.changed(output_schema=None, goal=None)
     else:
         other = config.agents.get(name)
         if name not in parent.subagents or other is None or not other.granted_to(run.tenant):
@@ -118,6 +118,11 @@ def _plan(stretch: Stretch, config: Config, asked: _Arguments) -> list[NewRun]:
     agent = base.changed(
         model=asked.model or base.model or parent.model,
         forbidden_tools=sorted({*parent.forbidden_tools, *base.forbidden_tools, *(asked.forbidden_tools or ())}),
+        approve=sorted({*parent.approve, *base.approve}),
+        hooks=[
+            *(hook for hook in base.hooks if hook not in parent.hooks),
+            *parent.hooks,
+        ],  # The parent has the last word.
         skipped_servers=parent.skipped_servers | stretch.history.skipped_servers,
         max_depth=parent.max_depth,
         max_subagents=parent.max_subagents,

@@ -7,11 +7,11 @@ from sqlalchemy import bindparam, exists, or_, select
 
 from covey.errors import ApiError
 from covey.store import budgets, endings, topups, waits
-from covey.store.batches import intake, window
-from covey.store.batches.state import BatchState, Phase, lock
+from covey.store.batches import intake, marks, plans, window
+from covey.store.batches.state import BATCHES, BatchState, Phase
 from covey.store.sql import Query, word
 from covey.store.store import Store
-from covey.store.tables import batches, ledger, runs
+from covey.store.tables import batch_rows, batches, ledger, runs
 from covey.store.tables import waits as wait_rows
 from covey.store.transaction import Transaction, locking
 from covey.store.wakes import wake_found
@@ -31,6 +31,14 @@ _HELD_BACK = Query(
     .where(exists().where(batches.c.id == bindparam("batch"), batches.c.phase == word(Phase.RUNNING)))
     .limit(_CHUNK)
 )
+_TO_REDO = Query(
+    select(batch_rows.c.position)
+    .where(
+        batch_rows.c.batch_id == bindparam("batch"), batch_rows.c.to_do.is_not(None), batch_rows.c.run_id.is_not(None)
+    )
+    .where(exists().where(batches.c.id == bindparam("batch"), batches.c.phase == word(Phase.CANCELLED)))
+    .limit(_CHUNK)
+)
 _SPENT = Query(
     select(budgets.COUNTED).where(ledger.c.run_id.in_(select(runs.c.id).where(runs.c.batch_id == bindparam("batch"))))
 )
@@ -48,7 +56,7 @@ _UNTENDED = Query(
 
 async def change(store: Store, batch_id: str, alter: Callable[[BatchState], None]) -> None:
     async def apply(tx: Transaction) -> None:
-        alter(batch := (await lock(tx, [batch_id]))[batch_id])
+        alter(batch := (await BATCHES.lock(tx, [batch_id]))[batch_id])
         batch.restart_marks(tx.now)
         await window.advance(tx, batch)
 
@@ -88,8 +96,20 @@ async def resize(store: Store, batch_id: str, *, limit: int | None, width: int |
     await change(store, batch_id, alter)
 
 
+async def resubmit(store: Store, batch_id: str, plan: plans.Plan, cap: int | None) -> None:
+    """The same rows and prompts were asked for again. The limits of this request hold for rows that start from now."""
+
+    async def apply(tx: Transaction) -> None:
+        batch = (await BATCHES.lock(tx, [batch_id]))[batch_id]
+        fields = (await plans.read_plan(tx.fetch, batch.plan)).output_fields
+        batch.plan = plans.keep(tx, plans.Plan(**{**dict(plan), "output_fields": fields}))
+        batch.asked_cap = cap or batch.asked_cap
+
+    await store.write(apply)
+
+
 async def cancel(store: Store, batch_id: str) -> None:
-    """A batch that has completed stays as it is."""
+    """A batch that has completed stays as it is, and a row that was to be redone keeps what it had."""
 
     def alter(batch: BatchState) -> None:
         if batch.finished_at is None:
@@ -97,6 +117,8 @@ async def cancel(store: Store, batch_id: str) -> None:
 
     await change(store, batch_id, alter)
     await _cancel_window(store, batch_id)
+    while positions := [row[0] for row in await store.fetch(_TO_REDO, batch=batch_id)]:
+        await marks.mark(store, batch_id, positions, lambda row: row["to_do"] is not None, None)
 
 
 async def set_cap(store: Store, tenant: str, batch_id: str, cap: int) -> None:
@@ -104,13 +126,13 @@ async def set_cap(store: Store, tenant: str, batch_id: str, cap: int) -> None:
 
     async def apply(tx: Transaction) -> None:
         unfinished = await tx.lock_matching(_UNFINISHED, batch=batch_id)
-        batch = (await lock(tx, [batch_id]))[batch_id]
+        batch = (await BATCHES.lock(tx, [batch_id]))[batch_id]
         if batch.budget_id is None:
             if any(run.status == RunStatus.RUNNING for run in unfinished):
                 advice = "Pause it, and set one when its rows in flight have ended."
                 raise ApiError(409, "no_budget", f"{batch_id} is running without a budget. {advice}")
             [(spent,)] = await tx.fetch(_SPENT, batch=batch_id)
-            budgets.create(tx, batch_id, tenant, cap, int(spent or 0))
+            budgets.create(tx, budgets.id_for(batch_id), tenant, cap, int(spent or 0))
             batch.budget_id = budgets.id_for(batch_id)
 
     try:
@@ -135,7 +157,7 @@ async def _wake_held_back(store: Store, batch_id: str) -> None:
 
 async def _cancel_window(store: Store, batch_id: str) -> None:
     async def apply(tx: Transaction) -> bool:
-        if (await lock(tx, [batch_id]))[batch_id].phase != Phase.CANCELLED:
+        if await window.phase_of(tx, batch_id) != Phase.CANCELLED:
             return False
         for run_id in ids:
             await endings.cancel(tx, await tx.existing(run_id), "Its batch was cancelled.")

@@ -1,15 +1,16 @@
 """How a batch comes to exist: its rows are stored unseen, a chunk at a time, and one last write starts it."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
-from sqlalchemy import bindparam, delete, select, update
+from sqlalchemy import bindparam, delete, select, union_all, update
 
 from covey.errors import ApiError, invalid
 from covey.ids import new_id
 from covey.store import budgets, files
 from covey.store.batches import plans, window
-from covey.store.batches.state import BatchState, Phase, ToDo, lock
+from covey.store.batches.state import BATCHES, BatchState, Phase, ToDo
 from covey.store.database import Duplicate, Record
 from covey.store.sql import Query, among, insert_into, update_by_key
 from covey.store.store import Store
@@ -20,6 +21,7 @@ from covey.store.transaction import Transaction
 
 DEFAULT_WIDTH = 100
 _CHUNK = 5000
+_FINGERPRINTS = ("fingerprint", "later_fingerprint")
 
 
 class NewRow(NamedTuple):
@@ -48,9 +50,13 @@ _IDENTIFY = update_by_key(batches, ["idempotency_key", "request_digest", "finger
 _SUPERSEDE = Query(
     update(batches).where(_of_tenant, batches.c.fingerprint == bindparam("old")).values(fingerprint=None)
 )
-_FORGET = update_by_key(batches, ["fingerprint"])
+_FORGET = update_by_key(batches, _FINGERPRINTS)
 _BY_KEY = Query(select(batches).where(_of_tenant, batches.c.idempotency_key == bindparam("key")))
-_BY_CONTENT = Query(select(batches).where(_of_tenant, batches.c.fingerprint == bindparam("fingerprint")))
+_BY_CONTENT = Query(
+    union_all(
+        *(select(batches).where(_of_tenant, batches.c[name] == bindparam("fingerprint")) for name in _FINGERPRINTS)
+    )
+)
 _LABELLED = Query(select(batch_rows.c.label, batch_rows.c.number).where(_mine, among(batch_rows.c.label, "labels")))
 _DROP_ROWS = Query(delete(batch_rows).where(_mine, batch_rows.c.position >= bindparam("start")))
 _DROP_FILES = Query(delete(file_rows).where(file_rows.c.batch_id == bindparam("batch")))
@@ -65,16 +71,18 @@ async def find_by_key(store: Store, tenant: str, idempotency: Idempotency) -> st
 
 
 async def find_by_content(store: Store, tenant: str, fingerprint: str) -> Record | None:
-    return next(iter(await store.fetch(_BY_CONTENT, of_tenant=tenant, fingerprint=fingerprint)), None)
+    return max(
+        await store.fetch(_BY_CONTENT, of_tenant=tenant, fingerprint=fingerprint), key=itemgetter("id"), default=None
+    )
 
 
 async def forget_fingerprint(store: Store, batch_id: str) -> None:
-    await store.write(lambda tx: tx.fetch(_FORGET, key_id=batch_id, fingerprint=None))
+    await store.write(lambda tx: tx.fetch(_FORGET, key_id=batch_id, **dict.fromkeys(_FINGERPRINTS)))
 
 
-async def begin(store: Store, tenant: str, name: str | None, plan: plans.Plan) -> str:
+async def begin(store: Store, tenant: str, name: str | None, content: str, plan: plans.Plan) -> str:
     async def apply(tx: Transaction) -> str:
-        batch = BatchState(new_id("batch"), tenant, plans.keep(tx, plan), new_mark_at=tx.now)
+        batch = BatchState(new_id("batch"), tenant, content, plans.keep(tx, plan), new_mark_at=tx.now)
         blank = dict.fromkeys(("idempotency_key", "request_digest", "fingerprint"))
         tx.insert(_INSERT, {**vars(batch), **blank, "name": name, "created_at": tx.now})
         return batch.id
@@ -85,7 +93,7 @@ async def begin(store: Store, tenant: str, name: str | None, plan: plans.Plan) -
 async def add_rows(store: Store, batch_id: str, rows: Sequence[NewRow]) -> None:
     async def apply(tx: Transaction) -> None:
         batch = await _loading(tx, batch_id)
-        shared = {"batch_id": batch_id, "run_id": None, "to_do": ToDo.START.value}
+        shared = {"batch_id": batch_id, "run_id": None, "plan": None, "to_do": ToDo.START.value}
         for position, (number, label, cells, file) in enumerate(rows, batch.size):
             own = {"position": position, "number": number, "label": label, "cells": cells}
             tx.insert(_INSERT_ROW, {**shared, **own, "file_id": file and files.add(tx, file, batch_id)})
@@ -117,8 +125,8 @@ async def start(store: Store, batch_id: str, launch: Launch) -> None:
         identity = {"idempotency_key": key and key.key, "request_digest": key and key.request_digest}
         tx.update(_IDENTIFY, {"key_id": batch_id, "fingerprint": launch.fingerprint, **identity})
         if launch.cap is not None:
-            budgets.create(tx, batch_id, batch.tenant, launch.cap)
-            batch.budget_id = budgets.id_for(batch_id)
+            budgets.create(tx, budgets.id_for(batch_id), batch.tenant, launch.cap)
+            batch.budget_id, batch.asked_cap = budgets.id_for(batch_id), launch.cap
         batch.phase, batch.width = Phase.RUNNING, launch.width or DEFAULT_WIDTH
         batch.total = min(batch.size, launch.limit or batch.size)
         batch.restart_marks(tx.now)
@@ -131,7 +139,7 @@ async def discard(store: Store, batch_id: str) -> None:
     """Remove a batch that was never started."""
 
     async def apply(tx: Transaction) -> bool:
-        batch = (await lock(tx, [batch_id])).get(batch_id)
+        batch = await BATCHES.lock_one(tx, batch_id)
         if batch is None or batch.phase != Phase.LOADING:
             return False
         batch.size, batch.new_mark_at = max(0, batch.size - _CHUNK), 0
@@ -145,7 +153,7 @@ async def discard(store: Store, batch_id: str) -> None:
 
 
 async def _loading(tx: Transaction, batch_id: str) -> BatchState:
-    batch = (await lock(tx, [batch_id])).get(batch_id)
+    batch = await BATCHES.lock_one(tx, batch_id)
     if batch is None or not batch.new_mark_at:
         raise ApiError(503, "unavailable", "Storing the rows stalled, and was given up. Try again.")
     return batch

@@ -15,7 +15,10 @@ from covey.store.submissions import NewRun, pin
 from covey.store.tables import definitions
 from covey.store.transaction import Transaction
 from covey.templates import Template
+from covey.text import digest_of, dump
 from covey.types import RunRequest
+
+_IDENTITY = {"input", "agent", "model", "user", "output_schema", "goal", "files", "metadata"}
 
 
 class Plan(Pinned):
@@ -40,6 +43,10 @@ class Plan(Pinned):
     @cached_property
     def template(self) -> Template:
         return Template(self.asked.input, self.columns)
+
+    def fingerprint(self, content: str) -> str:
+        """Of what decides the answers to these rows, apart from `covey.toml`."""
+        return digest_of(dump([content, self.asked.model_dump(include=_IDENTITY)]))
 
     def run_for(self, tenant: str, cells: Sequence[str], file_id: str | None) -> NewRun:
         asked = self.asked

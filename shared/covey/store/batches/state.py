@@ -1,12 +1,9 @@
 """A batch's row while a transaction holds its lock, which comes after those of runs and budgets."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from enum import StrEnum
 
-from sqlalchemy import select
-
-from covey.store.sql import Query, among, update_by_key
+from covey.store.locks import Locker
 from covey.store.state import SPENDING, RunState
 from covey.store.tables import batches
 from covey.store.transaction import Transaction
@@ -29,7 +26,10 @@ class ToDo(StrEnum):
 class BatchState:
     id: str
     tenant: str
+    content: str
     plan: str
+    later_fingerprint: str | None = None
+    asked_cap: int | None = None
     budget_id: str | None = None
     phase: str = Phase.LOADING
     pause_code: str | None = None
@@ -79,22 +79,7 @@ class BatchState:
 
 COLUMNS = [column.name for column in fields(BatchState)]
 
-_state = select(*(batches.c[name] for name in COLUMNS))
-_LOCK = Query(_state.where(among(batches.c.id, "ids")).order_by(batches.c.id).with_for_update())
-_SAVE = update_by_key(batches, COLUMNS[2:])
-
-
-async def lock(tx: Transaction, ids: Iterable[str]) -> dict[str, BatchState]:
-    """The transaction's batches, with these among them if they exist. What the caller changes is written back."""
-    if missing := [batch_id for batch_id in set(ids) if batch_id not in tx.batches]:
-        tx.batches |= {row[0]: BatchState(*row) for row in await tx.fetch(_LOCK, ids=missing)}
-    tx.defer(_save, None)
-    return tx.batches
-
-
-async def _save(tx: Transaction, _: list[None]) -> None:
-    for batch in tx.batches.values():
-        tx.update(_SAVE, {**vars(batch), "key_id": batch.id})
+BATCHES = Locker(batches, BatchState)
 
 
 def tally(tx: Transaction, run: RunState, sign: int) -> None:
@@ -104,7 +89,7 @@ def tally(tx: Transaction, run: RunState, sign: int) -> None:
 
 
 async def _add_up(tx: Transaction, entries: list[tuple[str, list[int]]]) -> None:
-    locked = await lock(tx, (batch_id for batch_id, _ in entries))
+    locked = await BATCHES.lock(tx, (batch_id for batch_id, _ in entries))
     for batch_id, amounts in entries:
         for name, amount in zip(SPENDING, amounts, strict=True):
             locked[batch_id].add(name, amount)

@@ -113,7 +113,7 @@ async def _present(store: Store, config: Config, row: Record) -> Batch:
             "budget_usd": row["cap"] and from_nanos(row["cap"]),
             "usage": spent,
             "eta_s": _eta(batch) if status is BatchStatus.RUNNING else None,
-            "projection": _project(batch, plan, config) if batch.total < batch.size and batch.ended else None,
+            "projection": _project(batch, plan, config) if batch.total < batch.size and batch.succeeded else None,
             "waits": [wait for wait in open_waits if wait.kind.on_person],
         }
     )
@@ -137,17 +137,20 @@ def _counts(batch: BatchState, running: int, waiting: int) -> Mapping[Any, int]:
 
 
 def _eta(batch: BatchState) -> float | None:
-    if not (ended := batch.ended - batch.old_mark):
-        return None
-    return round((batch.total - batch.done) * max(0, time.time() - batch.old_mark_at) / ended, 1)
+    left = (batch.total - batch.done) * _seconds_per_row(batch, time.time())
+    return round(left, 1) if batch.ended > batch.old_mark else None
+
+
+def _seconds_per_row(batch: BatchState, now: float) -> float:
+    return max(0, now - batch.old_mark_at) / max(1, batch.ended - batch.old_mark)
 
 
 def _project(batch: BatchState, plan: Plan, config: Config) -> Projection:
     """The time is that of the narrowest of the window and the model's declared limits."""
-    scale = batch.size / batch.ended
-    limits = config.model_named(plan.definition.model or "")
-    width = min(batch.width, (limits and limits.max_concurrency) or batch.width)
-    seconds = [batch.row_seconds / batch.ended * math.ceil(batch.size / width)]
+    scale, limits = batch.size / batch.done, config.model_named(plan.definition.model or "")
+    seconds = [batch.row_seconds / batch.succeeded * math.ceil(batch.size / batch.width)]
+    if limits and (limits.max_concurrency or batch.width) < min(batch.width, batch.total):  # It bound the sample too.
+        seconds = [batch.size * _seconds_per_row(batch, batch.finished_at or time.time())]
     if limits and limits.rpm:
         seconds.append(batch.model_calls * scale * 60 / limits.rpm)
     if limits and limits.tpm:

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Table
 
-from covey.store.tables import of_batches, of_connections, of_money, of_runs
+from covey.store.tables import of_batches, of_connections, of_money, of_runs, of_sessions, of_webhooks
 from covey.store.tables.base import Row as Row
 
 
@@ -25,3 +25,9 @@ budgets = _table(of_money.BudgetRow)
 batches = _table(of_batches.BatchRow)
 batch_rows = _table(of_batches.InputRow)
 files = _table(of_batches.FileRow)
+sessions = _table(of_sessions.SessionRow)
+inherited_turns = _table(of_sessions.InheritedTurnRow)
+schedules = _table(of_sessions.ScheduleRow)
+firings = _table(of_sessions.FiringRow)
+deliveries = _table(of_webhooks.DeliveryRow)
+notices = _table(of_webhooks.NoticeRow)

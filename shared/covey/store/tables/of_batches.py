@@ -15,6 +15,7 @@ class BatchRow(Row, table=True):
         Index("batches_by_tenant", "tenant", "id"),
         partial("batches_by_key", "tenant", "idempotency_key", where="idempotency_key IS NOT NULL", unique=True),
         partial("batches_by_content", "tenant", "fingerprint", where="fingerprint IS NOT NULL", unique=True),
+        partial("batches_by_later", "tenant", "later_fingerprint", where="later_fingerprint IS NOT NULL"),
         partial("batches_open", "id", where="finished_at IS NULL"),
     )
 
@@ -25,6 +26,11 @@ class BatchRow(Row, table=True):
     request_digest: str | None = column(Text)
     # Of the rows and the request. The latest batch of each is the one to reattach to.
     fingerprint: str | None = column(KEY)
+    # The same for the settings of its last fresh retry, and the rows' own part in both.
+    later_fingerprint: str | None = column(KEY)
+    content: str = column(KEY)
+    # The cap that the last submission asked for, whatever has been set since.
+    asked_cap: int | None = column(BigInteger)
     created_at: float = column(Double)
 
     # The digest under which `definitions` has the plan for rows that start from now on.
@@ -48,7 +54,7 @@ class BatchRow(Row, table=True):
     # Failures since the last success: all of them, and those with a cause that no row is to blame for.
     failures: int
     outages: int
-    # Rows that have ended, each try counted, and the time that they took.
+    # Rows that have ended, each try counted, and the time that those took which succeeded.
     ended: int
     row_seconds: float = column(Double)
     # Two earlier values of `ended` and their times, from which the pace follows.
@@ -74,6 +80,7 @@ class InputRow(Row, table=True):
     __table_args__ = (
         partial("batch_rows_by_label", "batch_id", "label", where="label IS NOT NULL", unique=True),
         partial("batch_rows_to_do", "batch_id", "position", where="to_do IS NOT NULL"),
+        partial("batch_rows_to_redo", "batch_id", where="to_do IS NOT NULL AND run_id IS NOT NULL"),
     )
 
     batch_id: str = column(KEY, key=True)
@@ -84,6 +91,7 @@ class InputRow(Row, table=True):
     cells: str = column(Text)
     file_id: str | None = column(KEY)
     run_id: str | None = column(KEY)
+    plan: str | None = column(KEY)
     to_do: str | None = column(KEY)
 
 

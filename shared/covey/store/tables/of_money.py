@@ -10,6 +10,7 @@ class LedgerRow(Row, table=True):
     __tablename__ = "ledger"
     __table_args__ = (
         Index("ledger_by_time", "tenant", "at"),
+        partial("ledger_by_schedule", "schedule_id", "at", where="schedule_id IS NOT NULL"),
         partial("ledger_reserved", "run_id", where="status = 'open' AND budgets IS NOT NULL"),
     )
 
@@ -22,6 +23,7 @@ class LedgerRow(Row, table=True):
     agent: str = column(KEY)
     model: str | None = column(KEY)
     batch_id: str | None = column(KEY)
+    schedule_id: str | None = column(KEY)
     at: float = column(Double)
     day: str = column(KEY)
     status: str = column(KEY)
@@ -51,7 +53,7 @@ class BudgetRow(Row, table=True):
     contended: bool
     # How often `used` has been corrected from the ledger.
     audits: int
-    # These four are None for the budget of a run tree or a batch.
+    # These four are None for the budget of a run tree, a batch or a schedule.
     name: str | None = column(KEY)
     user_id: str | None = column(KEY)
     starts_at: float | None = column(Double)

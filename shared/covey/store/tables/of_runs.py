@@ -30,6 +30,21 @@ class RunRow(Row, table=True):
         partial("runs_held", "group_id", "id", where="status = 'held'"),
         partial("runs_by_row", "batch_id", "batch_row", where="batch_id IS NOT NULL"),
         partial("runs_in_window", "batch_id", where="batch_id IS NOT NULL AND finished_at IS NULL"),
+        partial("runs_by_session", "session_id", "session_position", where="session_id IS NOT NULL"),
+        partial(
+            "runs_in_line",
+            "session_id",
+            "session_position",
+            where="session_position IS NOT NULL AND finished_at IS NULL",
+        ),
+        partial("runs_by_schedule", "schedule_id", "id", where="schedule_id IS NOT NULL"),
+        partial("runs_fired", "schedule_id", where="schedule_id IS NOT NULL AND finished_at IS NULL"),
+        partial(
+            "runs_by_age",
+            "tenant",
+            "finished_at",
+            where="finished_at IS NOT NULL AND parent_id IS NULL AND session_id IS NULL AND batch_id IS NULL",
+        ),
     )
 
     id: str = column(KEY, key=True)
@@ -58,9 +73,14 @@ class RunRow(Row, table=True):
     group_id: str | None = column(KEY)
     # A fork's history is its parent's, up to but not including this turn.
     fork_turn: int | None
-    # A row's subagents have these too.
+    # Subagents have these too,
     batch_id: str | None = column(KEY)
     batch_row: int | None
+    session_id: str | None = column(KEY)
+    schedule_id: str | None = column(KEY)
+    # but not these.
+    session_position: int | None
+    scheduled_at: float | None = column(Double)
 
     status: str = column(KEY)
     epoch: int
@@ -70,6 +90,8 @@ class RunRow(Row, table=True):
     started_at: float | None = column(Double)
     finished_at: float | None = column(Double)
     deadline: float | None = column(Double)
+    # What is left of its timeout, while the clock is stopped.
+    time_left: float | None = column(Double)
     crashes: int
     retries: int
     open_waits: int
@@ -104,6 +126,7 @@ class OutputRow(Row, table=True):
     """The whole of a tool output that was too large for the journal."""
 
     __tablename__ = "outputs"
+    __table_args__ = (Index("outputs_by_run", "run_id"),)
 
     call_id: str = column(KEY, key=True)
     run_id: str = column(KEY)
@@ -112,7 +135,10 @@ class OutputRow(Row, table=True):
 
 class GroupRow(Row, table=True):
     __tablename__ = "run_groups"
-    __table_args__ = (CheckConstraint("finished <= total AND active BETWEEN 0 AND width", name="run_groups_counts"),)
+    __table_args__ = (
+        Index("run_groups_by_parent", "parent_id"),
+        CheckConstraint("finished <= total AND active BETWEEN 0 AND width", name="run_groups_counts"),
+    )
 
     id: str = column(KEY, key=True)
     parent_id: str = column(KEY)
@@ -127,6 +153,7 @@ class GroupRow(Row, table=True):
 class WaitRow(Row, table=True):
     __tablename__ = "waits"
     __table_args__ = (
+        Index("waits_by_run", "run_id"),
         partial("waits_by_path", "path", where="outcome IS NULL"),
         partial("waits_by_subject", "subject", where="outcome IS NULL"),
         partial("waits_on_people", "tenant", "id", where="outcome IS NULL AND detail IS NOT NULL"),

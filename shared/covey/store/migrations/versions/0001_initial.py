@@ -25,6 +25,7 @@ def upgrade() -> None:
         sa.Column("cells", sa.Text(), nullable=False),
         sa.Column("file_id", KEY, nullable=True),
         sa.Column("run_id", KEY, nullable=True),
+        sa.Column("plan", KEY, nullable=True),
         sa.Column("to_do", KEY, nullable=True),
         sa.PrimaryKeyConstraint("batch_id", "position"),
     )
@@ -34,6 +35,13 @@ def upgrade() -> None:
     op.create_index(
         "batch_rows_to_do", "batch_rows", ["batch_id", "position"], unique=False, **_where("to_do IS NOT NULL")
     )
+    op.create_index(
+        "batch_rows_to_redo",
+        "batch_rows",
+        ["batch_id"],
+        unique=False,
+        **_where("to_do IS NOT NULL AND run_id IS NOT NULL"),
+    )
     op.create_table(
         "batches",
         sa.Column("id", KEY, nullable=False),
@@ -42,6 +50,9 @@ def upgrade() -> None:
         sa.Column("idempotency_key", KEY, nullable=True),
         sa.Column("request_digest", sa.Text(), nullable=True),
         sa.Column("fingerprint", KEY, nullable=True),
+        sa.Column("later_fingerprint", KEY, nullable=True),
+        sa.Column("content", KEY, nullable=False),
+        sa.Column("asked_cap", sa.BigInteger(), nullable=True),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("plan", KEY, nullable=False),
         sa.Column("budget_id", KEY, nullable=True),
@@ -84,6 +95,13 @@ def upgrade() -> None:
     op.create_index(
         "batches_by_key", "batches", ["tenant", "idempotency_key"], unique=True, **_where("idempotency_key IS NOT NULL")
     )
+    op.create_index(
+        "batches_by_later",
+        "batches",
+        ["tenant", "later_fingerprint"],
+        unique=False,
+        **_where("later_fingerprint IS NOT NULL"),
+    )
     op.create_index("batches_by_tenant", "batches", ["tenant", "id"], unique=False)
     op.create_index("batches_open", "batches", ["id"], unique=False, **_where("finished_at IS NULL"))
     op.create_table(
@@ -124,6 +142,25 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("digest"),
     )
     op.create_table(
+        "deliveries",
+        sa.Column("id", KEY, nullable=False),
+        sa.Column("webhook", KEY, nullable=False),
+        sa.Column("tenant", KEY, nullable=False),
+        sa.Column("user_id", KEY, nullable=True),
+        sa.Column("type", KEY, nullable=False),
+        sa.Column("data", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("status", KEY, nullable=False),
+        sa.Column("due_at", sa.Double(), nullable=True),
+        sa.Column("claims", sa.Integer(), nullable=False),
+        sa.Column("failures", sa.Integer(), nullable=False),
+        sa.Column("attempts", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("deliveries_by_age", "deliveries", ["created_at"], unique=False)
+    op.create_index("deliveries_by_tenant", "deliveries", ["tenant", "id"], unique=False)
+    op.create_index("deliveries_due", "deliveries", ["webhook", "due_at"], unique=False, **_where("due_at IS NOT NULL"))
+    op.create_table(
         "files",
         sa.Column("id", KEY, nullable=False),
         sa.Column("tenant", KEY, nullable=False),
@@ -139,6 +176,27 @@ def upgrade() -> None:
     )
     op.create_index("files_by_batch", "files", ["batch_id"], unique=False, **_where("batch_id IS NOT NULL"))
     op.create_index("files_by_tenant", "files", ["tenant", "id"], unique=False)
+    op.create_table(
+        "firings",
+        sa.Column("schedule_id", KEY, nullable=False),
+        sa.Column("scheduled_at", sa.Double(), nullable=False),
+        sa.Column("trigger", KEY, nullable=False),
+        sa.Column("status", KEY, nullable=False),
+        sa.Column("reason", sa.Text(), nullable=True),
+        sa.Column("run_id", KEY, nullable=True),
+        sa.PrimaryKeyConstraint("schedule_id", "scheduled_at"),
+    )
+    op.create_index("firings_by_age", "firings", ["scheduled_at"], unique=False)
+    op.create_index(
+        "firings_queued", "firings", ["schedule_id", "scheduled_at"], unique=False, **_where("status = 'queued'")
+    )
+    op.create_table(
+        "inherited_turns",
+        sa.Column("session_id", KEY, nullable=False),
+        sa.Column("position", sa.Integer(), nullable=False),
+        sa.Column("turn", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("session_id", "position"),
+    )
     op.create_table(
         "journal",
         sa.Column("run_id", KEY, nullable=False),
@@ -159,6 +217,7 @@ def upgrade() -> None:
         sa.Column("agent", KEY, nullable=False),
         sa.Column("model", KEY, nullable=True),
         sa.Column("batch_id", KEY, nullable=True),
+        sa.Column("schedule_id", KEY, nullable=True),
         sa.Column("at", sa.Double(), nullable=False),
         sa.Column("day", KEY, nullable=False),
         sa.Column("status", KEY, nullable=False),
@@ -171,9 +230,18 @@ def upgrade() -> None:
         sa.Column("cache_write_tokens", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("run_id", "epoch", "number"),
     )
+    op.create_index(
+        "ledger_by_schedule", "ledger", ["schedule_id", "at"], unique=False, **_where("schedule_id IS NOT NULL")
+    )
     op.create_index("ledger_by_time", "ledger", ["tenant", "at"], unique=False)
     op.create_index(
         "ledger_reserved", "ledger", ["run_id"], unique=False, **_where("status = 'open' AND budgets IS NOT NULL")
+    )
+    op.create_table(
+        "notices",
+        sa.Column("key", KEY, nullable=False),
+        sa.Column("until", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("key"),
     )
     op.create_table(
         "outputs",
@@ -182,6 +250,7 @@ def upgrade() -> None:
         sa.Column("content", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("call_id"),
     )
+    op.create_index("outputs_by_run", "outputs", ["run_id"], unique=False)
     op.create_table(
         "run_groups",
         sa.Column("id", KEY, nullable=False),
@@ -194,6 +263,7 @@ def upgrade() -> None:
         sa.CheckConstraint("finished <= total AND active BETWEEN 0 AND width", name="run_groups_counts"),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index("run_groups_by_parent", "run_groups", ["parent_id"], unique=False)
     op.create_table(
         "runs",
         sa.Column("id", KEY, nullable=False),
@@ -219,6 +289,10 @@ def upgrade() -> None:
         sa.Column("fork_turn", sa.Integer(), nullable=True),
         sa.Column("batch_id", KEY, nullable=True),
         sa.Column("batch_row", sa.Integer(), nullable=True),
+        sa.Column("session_id", KEY, nullable=True),
+        sa.Column("schedule_id", KEY, nullable=True),
+        sa.Column("session_position", sa.Integer(), nullable=True),
+        sa.Column("scheduled_at", sa.Double(), nullable=True),
         sa.Column("status", KEY, nullable=False),
         sa.Column("epoch", sa.Integer(), nullable=False),
         sa.Column("owner", KEY, nullable=True),
@@ -227,6 +301,7 @@ def upgrade() -> None:
         sa.Column("started_at", sa.Double(), nullable=True),
         sa.Column("finished_at", sa.Double(), nullable=True),
         sa.Column("deadline", sa.Double(), nullable=True),
+        sa.Column("time_left", sa.Double(), nullable=True),
         sa.Column("crashes", sa.Integer(), nullable=False),
         sa.Column("retries", sa.Integer(), nullable=False),
         sa.Column("open_waits", sa.Integer(), nullable=False),
@@ -249,16 +324,39 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index(
+        "runs_by_age",
+        "runs",
+        ["tenant", "finished_at"],
+        unique=False,
+        **_where("finished_at IS NOT NULL AND parent_id IS NULL AND session_id IS NULL AND batch_id IS NULL"),
+    )
+    op.create_index(
         "runs_by_key", "runs", ["tenant", "idempotency_key"], unique=True, **_where("idempotency_key IS NOT NULL")
     )
     op.create_index("runs_by_parent", "runs", ["parent_id", "id"], unique=False, **_where("parent_id IS NOT NULL"))
     op.create_index("runs_by_path", "runs", ["path"], unique=False, **_where("parent_id IS NOT NULL"))
     op.create_index("runs_by_row", "runs", ["batch_id", "batch_row"], unique=False, **_where("batch_id IS NOT NULL"))
+    op.create_index(
+        "runs_by_schedule", "runs", ["schedule_id", "id"], unique=False, **_where("schedule_id IS NOT NULL")
+    )
+    op.create_index(
+        "runs_by_session", "runs", ["session_id", "session_position"], unique=False, **_where("session_id IS NOT NULL")
+    )
     op.create_index("runs_by_tenant", "runs", ["tenant", "id"], unique=False)
     op.create_index(
         "runs_due", "runs", ["deadline"], unique=False, **_where("deadline IS NOT NULL AND finished_at IS NULL")
     )
+    op.create_index(
+        "runs_fired", "runs", ["schedule_id"], unique=False, **_where("schedule_id IS NOT NULL AND finished_at IS NULL")
+    )
     op.create_index("runs_held", "runs", ["group_id", "id"], unique=False, **_where("status = 'held'"))
+    op.create_index(
+        "runs_in_line",
+        "runs",
+        ["session_id", "session_position"],
+        unique=False,
+        **_where("session_position IS NOT NULL AND finished_at IS NULL"),
+    )
     op.create_index(
         "runs_in_window", "runs", ["batch_id"], unique=False, **_where("batch_id IS NOT NULL AND finished_at IS NULL")
     )
@@ -266,6 +364,27 @@ def upgrade() -> None:
         "runs_queued", "runs", ["queue", "priority", "queued_at"], unique=False, **_where("queued_at IS NOT NULL")
     )
     op.create_index("runs_running", "runs", ["owner"], unique=False, **_where("owner IS NOT NULL"))
+    op.create_table(
+        "schedules",
+        sa.Column("id", KEY, nullable=False),
+        sa.Column("tenant", KEY, nullable=False),
+        sa.Column("name", KEY, nullable=False),
+        sa.Column("user_id", KEY, nullable=True),
+        sa.Column("spec", sa.Text(), nullable=False),
+        sa.Column("in_config", sa.Boolean(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("paused", sa.Boolean(), nullable=False),
+        sa.Column("pause_reason", sa.Text(), nullable=True),
+        sa.Column("next_at", sa.Double(), nullable=True),
+        sa.Column("due_at", sa.Double(), nullable=True),
+        sa.Column("queued", sa.Integer(), nullable=False),
+        sa.Column("failures", sa.Integer(), nullable=False),
+        sa.Column("last_success_at", sa.Double(), nullable=True),
+        sa.Column("session_id", KEY, nullable=True),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("schedules_by_name", "schedules", ["tenant", "name"], unique=True)
+    op.create_index("schedules_due", "schedules", ["due_at"], unique=False, **_where("due_at IS NOT NULL"))
     op.create_table(
         "secrets",
         sa.Column("name", KEY, nullable=False),
@@ -287,6 +406,34 @@ def upgrade() -> None:
     )
     op.create_index("server_health_asked", "server_health", ["server"], unique=False, **_where("taken < asked"))
     op.create_table(
+        "sessions",
+        sa.Column("id", KEY, nullable=False),
+        sa.Column("tenant", KEY, nullable=False),
+        sa.Column("user_id", KEY, nullable=True),
+        sa.Column("source", KEY, nullable=False),
+        sa.Column("project", KEY, nullable=True),
+        sa.Column("pinned", sa.Boolean(), nullable=False),
+        sa.Column("settings", sa.Text(), nullable=False),
+        sa.Column("turns", sa.Integer(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("updated_at", sa.Double(), nullable=False),
+        sa.Column("idempotency_key", KEY, nullable=True),
+        sa.Column("request_digest", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("sessions_by_age", "sessions", ["source", "tenant", "updated_at"], unique=False)
+    op.create_index(
+        "sessions_by_key",
+        "sessions",
+        ["tenant", "idempotency_key"],
+        unique=True,
+        **_where("idempotency_key IS NOT NULL"),
+    )
+    op.create_index("sessions_by_tenant", "sessions", ["tenant", "id"], unique=False)
+    op.create_index(
+        "sessions_by_user", "sessions", ["tenant", "user_id", "id"], unique=False, **_where("user_id IS NOT NULL")
+    )
+    op.create_table(
         "waits",
         sa.Column("id", KEY, nullable=False),
         sa.Column("run_id", KEY, nullable=False),
@@ -303,6 +450,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("waits_by_path", "waits", ["path"], unique=False, **_where("outcome IS NULL"))
+    op.create_index("waits_by_run", "waits", ["run_id"], unique=False)
     op.create_index("waits_by_subject", "waits", ["subject"], unique=False, **_where("outcome IS NULL"))
     op.create_index("waits_due", "waits", ["due_at"], unique=False, **_where("outcome IS NULL"))
     op.create_index(

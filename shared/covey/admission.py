@@ -15,35 +15,32 @@ from covey.schemas import check_schema
 from covey.store.submissions import Idempotency, NewRun
 from covey.text import digest_of, dump
 from covey.types import RunRequest
-from covey_api.access import Caller
 
 MAX_SETTING_BYTES = 65_536
 _FURTHEST_START = 10 * 366 * 86_400
 
 
-def admit(config: Config, caller: Caller, request: RunRequest, *, budgeted: bool = False) -> NewRun:
+def admit(config: Config, tenant: str, request: RunRequest, *, budgeted: bool = False) -> NewRun:
     """`budgeted`: a budget applies that the request does not show."""
     agent = config.agents.get(request.agent)
-    if agent is None or not agent.granted_to(caller.tenant):
-        offered = ", ".join(name for name, agent in config.agents.items() if agent.granted_to(caller.tenant))
+    if agent is None or not agent.granted_to(tenant):
+        offered = ", ".join(name for name, agent in config.agents.items() if agent.granted_to(tenant))
         raise invalid(f"agent: there is no agent {request.agent!r}. Choose from: {offered}.", "unknown_agent")
     for field in ("timeout", "max_turns", "budget_usd"):
         asked, limit = getattr(request, field), getattr(agent, field)
         if asked and limit and asked > limit:
             raise invalid(f"{field}: the agent's limit is {limit:g}, and a request may only lower it.")
-    for field in ("metadata", "output_schema"):
-        if (value := getattr(request, field)) and len(dump(value).encode()) > MAX_SETTING_BYTES:
-            raise invalid(f"{field}: must be at most {MAX_SETTING_BYTES} bytes of JSON.")
+    require_small(metadata=request.metadata, output_schema=request.output_schema)
     if request.start_at and request.start_at.timestamp() > time.time() + _FURTHEST_START:
         raise invalid("start_at: must be within ten years.")
     if agent.queue and request.queue not in (None, agent.queue):
         raise invalid(f"queue: the agent runs only on the queue {agent.queue!r}.")
     definition = agent.definition.changed(**_changes(config, agent, request))
     budget_usd = request.budget_usd or agent.budget_usd
-    periodic = any(budget.binds(caller.tenant, request.user) for budget in config.budgets.values())
-    require_prices(config, caller.tenant, definition, budgeted=bool(budgeted or budget_usd or periodic))
+    periodic = any(budget.binds(tenant, request.user) for budget in config.budgets.values())
+    require_prices(config, tenant, definition, budgeted=bool(budgeted or budget_usd or periodic))
     return NewRun(
-        tenant=caller.tenant,
+        tenant=tenant,
         agent=request.agent,
         definition=definition,
         budget_usd=budget_usd,
@@ -58,6 +55,12 @@ def admit(config: Config, caller: Caller, request: RunRequest, *, budgeted: bool
     )
 
 
+def require_small(**fields: Any) -> None:
+    for field, value in fields.items():
+        if value and len(dump(value).encode()) > MAX_SETTING_BYTES:
+            raise invalid(f"{field}: must be at most {MAX_SETTING_BYTES} bytes of JSON.")
+
+
 def _changes(config: Config, agent: AgentConfig, request: RunRequest) -> dict[str, Any]:
     if request.model is None and agent.model is None:
         raise invalid(f'model: the agent {request.agent!r} has none, so name one as "provider:model".', "unknown_model")
@@ -69,7 +72,7 @@ def _changes(config: Config, agent: AgentConfig, request: RunRequest) -> dict[st
             check_schema(request.output_schema)
         except ValueError as error:
             raise invalid(f"output_schema: {error}") from None
-    asked = {field: getattr(request, field) for field in ("model", "max_turns", "output_schema")}
+    asked = {field: getattr(request, field) for field in ("model", "max_turns", "output_schema", "goal")}
     return {field: value for field, value in asked.items() if value is not None}
 
 
@@ -81,10 +84,14 @@ def require_prices(config: Config, tenant: str, root: Definition, *, budgeted: b
         if entry in seen:
             continue
         seen.add(entry)
-        for name in config.fallback_chain(model or "") if budgeted else ():
+        helpers = [(name, 0) for name in (agent.judge_model, agent.summary_model) if name]
+        chains = [
+            (name, n) for first, n in [(model or "", agent.searches), *helpers] for name in config.fallback_chain(first)
+        ]
+        for name, searches in chains if budgeted else ():
             with suppress(ConfigError):  # Only workers have the variable that names it, and they check too.
-                if (found := config.model_named(name)) and dearest(name, found, 1, 1, agent.searches) is None:
-                    raise invalid(unpriced_message(name, agent.searches), "unpriced_model")
+                if (found := config.model_named(name)) and dearest(name, found, 1, 1, searches) is None:
+                    raise invalid(unpriced_message(name, searches), "unpriced_model")
         pending += [(agent, choice, budgeted) for choice in agent.models]
         for child in (config.agents[name] for name in agent.subagents if config.agents[name].granted_to(tenant)):
             capped = budgeted or child.budget_usd is not None

@@ -1,0 +1,219 @@
+"""`covey schedule`."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated
+from zoneinfo import ZoneInfo
+
+import typer
+
+from covey.errors import ConfigError
+from covey_cli import options
+from covey_cli.commands.runs import attend
+from covey_cli.files import read_json
+from covey_cli.output import FAILED, Json, User, note, plain, print_json, print_page
+
+if TYPE_CHECKING:
+    from covey import Client
+    from covey.types.schedules import Schedule
+
+app = typer.Typer(help="Run agents on a cron schedule.", no_args_is_help=True)
+
+Name = Annotated[str, typer.Argument(help="A schedule's name or id.")]
+Zone = Annotated[str, typer.Option(help="Such as Europe/Berlin.")]
+_CRON_HELP = 'Five fields, such as "0 8 * * mon-fri", or six with seconds first.'
+
+
+def _local(moment: datetime | None, zone: str) -> str:
+    return f"{moment.astimezone(ZoneInfo(zone)):%a %F %T %Z}" if moment else "-"
+
+
+def _state(schedule: "Schedule") -> str:
+    if schedule.paused:
+        return f"paused: {plain(schedule.pause_reason.message)}" if schedule.pause_reason else "paused"
+    return f"next {_local(schedule.next_at, schedule.timezone)}"
+
+
+def _act(action: Callable[["Client"], "Schedule"], json: bool, state: Callable[["Schedule"], str] = _state) -> None:
+    from covey_cli.connection import connect, has_lasting_server
+
+    with connect() as client:
+        schedule = action(client)
+    if state is _state and not (schedule.paused or has_lasting_server()):
+        note("No server is running. Schedules fire only while `covey serve` does.")
+    return print_json(schedule) if json else print(f"{plain(schedule.name)}  {schedule.cron}  {state(schedule)}")
+
+
+@app.command("set")
+def set_schedule(
+    name: Annotated[str, typer.Argument(help="A schedule of this name is replaced.")],
+    prompt: Annotated[str, typer.Argument(help="It may use {scheduled_at} and {last_success_at}.")],
+    cron: Annotated[str, typer.Option(help=_CRON_HELP)],
+    timezone: Zone = "UTC",
+    agent: options.Agent = None,
+    model: options.ModelName = None,
+    user: User = None,
+    overlap: Annotated[str | None, typer.Option(help="skip, queue, replace or allow.")] = None,
+    catch_up: Annotated[str | None, typer.Option(help="latest, all or none.")] = None,
+    max_backlog: Annotated[int | None, typer.Option(help="The most firings that wait, or are caught up.")] = None,
+    start_within: Annotated[str | None, typer.Option(help="Drop a firing that would start later than this.")] = None,
+    jitter: Annotated[str | None, typer.Option(help="Delay firings by a fixed share of this.")] = None,
+    session: Annotated[str | None, typer.Option(help="new, or continue.")] = None,
+    project: Annotated[str | None, typer.Option(help="A label for its sessions.")] = None,
+    budget: Annotated[str | None, typer.Option(metavar="USD", help="For each firing.")] = None,
+    monthly_budget: Annotated[str | None, typer.Option(metavar="USD")] = None,
+    goal: options.Goal = None,
+    timeout: options.Timeout = None,
+    max_turns: options.MaxTurns = None,
+    priority: options.PriorityName = None,
+    queue: options.Queue = None,
+    output_schema: options.Schema = None,
+    metadata: options.Metadata = None,
+    json: Json = False,
+) -> None:
+    """Create or replace a schedule."""
+    schema, pairs = read_json(output_schema) if output_schema else None, options.pairs_of(metadata)
+
+    def upsert(client: "Client") -> "Schedule":
+        return client.set_schedule(
+            name,
+            cron,
+            prompt,
+            timezone=timezone,
+            agent=agent,
+            model=model,
+            user=user,
+            overlap=overlap,
+            catch_up=catch_up,
+            max_backlog=max_backlog,
+            start_within=start_within,
+            jitter=jitter,
+            session=session,
+            project=project,
+            budget_usd=budget,
+            monthly_budget_usd=monthly_budget,
+            goal=goal,
+            timeout=timeout,
+            max_turns=max_turns,
+            priority=priority,
+            queue=queue,
+            output_schema=schema,
+            metadata=pairs,
+        )
+
+    _act(upsert, json)
+
+
+@app.command()
+def preview(
+    cron: Annotated[str, typer.Argument(help=_CRON_HELP)],
+    timezone: Zone = "UTC",
+    after: Annotated[str | None, typer.Option(help="An RFC 3339 time.")] = None,
+    count: int = 5,
+    json: Json = False,
+) -> None:
+    """Show when a cron expression fires."""
+    from covey.types.schedules import Times
+    from covey_cli.connection import connect
+
+    with connect() as client:
+        times = client.preview(cron, timezone, after=after, count=count)
+    return print_json(Times(times=times)) if json else print(*(_local(each, timezone) for each in times), sep="\n")
+
+
+@app.command("list")
+def list_schedules(
+    user: str | None = None,
+    paused: Annotated[bool, typer.Option("--paused")] = False,
+    limit: int = 100,
+    cursor: options.Cursor = None,
+    json: Json = False,
+) -> None:
+    """List schedules by name."""
+    from covey_cli.connection import connect
+
+    with connect() as client:
+        page = client.schedules(user=user, paused=paused or None, limit=limit, cursor=cursor)
+    print_page(
+        page, json, ["NAME", "CRON", "ZONE", "USER", "STATE"], lambda s: (s.name, s.cron, s.timezone, s.user, _state(s))
+    )
+
+
+@app.command()
+def show(name: Name, json: Json = False) -> None:
+    """Show a schedule."""
+    _act(lambda client: client.schedule(name), json, lambda each: f"{_state(each)}\n{plain(each.input)}")
+
+
+@app.command()
+def history(name: Name, limit: int = 20, cursor: options.Cursor = None, json: Json = False) -> None:
+    """List a schedule's firings, latest first, with the reason for each that was skipped."""
+    from covey_cli.connection import connect
+
+    with connect() as client:
+        zone, page = client.schedule(name).timezone, client.firings(name, limit=limit, cursor=cursor)
+    header = ["SCHEDULED", "TRIGGER", "STATUS", "RUN", "REASON"]
+    print_page(
+        page,
+        json,
+        header,
+        lambda f: (_local(f.scheduled_at, zone), f.trigger, f.status, f.run_id, f.reason and f.reason.message),
+    )
+
+
+@app.command()
+def pause(name: Name, json: Json = False) -> None:
+    """Stop firing. Runs under way go on."""
+    _act(lambda client: client.pause_schedule(name), json)
+
+
+@app.command()
+def resume(name: Name, json: Json = False) -> None:
+    """Fire again, from now on."""
+    _act(lambda client: client.resume_schedule(name), json)
+
+
+@app.command()
+def delete(name: Name, json: Json = False) -> None:
+    """Delete a schedule and its history. Its runs and sessions stay."""
+    _act(lambda client: client.delete_schedule(name), json, lambda _: "deleted")
+
+
+@app.command()
+def run(name: Name, detach: options.Detach = False, json: Json = False) -> None:
+    """Fire a schedule now, and follow its run."""
+    from covey_cli.connection import connect
+
+    with connect(work=True, lasting=detach) as client:
+        firing = client.run_schedule(name)
+        if firing.run_id:
+            return attend(client, client.get(firing.run_id), detach=detach, json=json)
+    print_json(firing) if json else print(firing.status, plain(firing.reason.message) if firing.reason else "")
+    raise typer.Exit(FAILED if firing.reason else 0)
+
+
+@app.command()
+def backfill(
+    name: Name,
+    since: Annotated[str, typer.Option("--from", help="A date or a time, in the schedule's zone.")],
+    until: Annotated[str, typer.Option("--to", help="Likewise, and left out itself.")],
+    json: Json = False,
+) -> None:
+    """Queue the past firings of a range that have had no run."""
+    from covey.types.schedules import Times
+    from covey_cli.connection import connect, has_lasting_server
+
+    try:
+        start, end = datetime.fromisoformat(since), datetime.fromisoformat(until)
+    except ValueError:
+        raise ConfigError(
+            "--from and --to take a date such as 2027-01-31, or a time such as 2027-01-31T08:00."
+        ) from None
+    with connect() as client:
+        zone = ZoneInfo(client.schedule(name).timezone)
+        times = client.backfill(
+            name, start.replace(tzinfo=start.tzinfo or zone), end.replace(tzinfo=end.tzinfo or zone)
+        )
+    if not has_lasting_server():
+        note("No server is running. They start once `covey serve` does.")
+    return print_json(Times(times=times)) if json else print(f"Queued {len(times)} firings.")

@@ -1,0 +1,1 @@
+"""Schedules. Each instant gets one firing, under the schedule's lock."""

@@ -1,0 +1,1 @@
+"""Sessions: conversations that runs continue, one at a time."""

@@ -1,0 +1,80 @@
+"""Sessions, and the schedules that start runs in them."""
+
+from sqlalchemy import Double, Index, Text
+from sqlmodel import Field
+
+from covey.store.tables.base import KEY, Row, column, partial
+
+
+class SessionRow(Row, table=True):
+    __tablename__ = "sessions"
+    __table_args__ = (
+        Index("sessions_by_tenant", "tenant", "id"),
+        Index("sessions_by_age", "source", "tenant", "updated_at"),
+        partial("sessions_by_user", "tenant", "user_id", "id", where="user_id IS NOT NULL"),
+        partial("sessions_by_key", "tenant", "idempotency_key", where="idempotency_key IS NOT NULL", unique=True),
+    )
+
+    id: str = column(KEY, key=True)
+    tenant: str = column(KEY)
+    user_id: str | None = column(KEY)
+    source: str = column(KEY)
+    project: str | None = column(KEY)
+    pinned: bool
+    # What its runs take unless they say otherwise, and what else only callers read.
+    settings: str = column(Text)
+    turns: int
+    created_at: float = column(Double)
+    updated_at: float = column(Double)
+    idempotency_key: str | None = column(KEY)
+    request_digest: str | None = column(Text)
+
+
+class InheritedTurnRow(Row, table=True):
+    """A copy of a run that a session was forked after, so that the original can be deleted."""
+
+    __tablename__ = "inherited_turns"
+
+    session_id: str = column(KEY, key=True)
+    position: int = Field(primary_key=True)
+    turn: str = column(Text)
+
+
+class ScheduleRow(Row, table=True):
+    __tablename__ = "schedules"
+    __table_args__ = (
+        Index("schedules_by_name", "tenant", "name", unique=True),
+        partial("schedules_due", "due_at", where="due_at IS NOT NULL"),
+    )
+
+    id: str = column(KEY, key=True)
+    tenant: str = column(KEY)
+    name: str = column(KEY)
+    user_id: str | None = column(KEY)
+    spec: str = column(Text)
+    in_config: bool
+    created_at: float = column(Double)
+    paused: bool
+    pause_reason: str | None = column(Text)
+    # The first instant that has no firing yet, and when a worker should next look at the schedule.
+    next_at: float | None = column(Double)
+    due_at: float | None = column(Double)
+    queued: int
+    failures: int
+    last_success_at: float | None = column(Double)
+    session_id: str | None = column(KEY)
+
+
+class FiringRow(Row, table=True):
+    __tablename__ = "firings"
+    __table_args__ = (
+        partial("firings_queued", "schedule_id", "scheduled_at", where="status = 'queued'"),
+        Index("firings_by_age", "scheduled_at"),
+    )
+
+    schedule_id: str = column(KEY, key=True)
+    scheduled_at: float = column(Double, key=True)
+    trigger: str = column(KEY)
+    status: str = column(KEY)
+    reason: str | None = column(Text)
+    run_id: str | None = column(KEY)
