@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fastapi import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from covey.backend import Backend
 from covey.config import DEFAULT_TENANT
 from covey.errors import ApiError
 from covey_api.problems import problem
@@ -22,9 +23,9 @@ def caller_of(request: Request) -> Caller:
 
 
 class RequireKey:
-    def __init__(self, app: ASGIApp, operator_key: str) -> None:
+    def __init__(self, app: ASGIApp, backend: Backend) -> None:
         self._app = app
-        self._key = operator_key.encode()
+        self._key = str(backend.settings.api_key).encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and scope["path"].startswith("/v1"):

@@ -16,20 +16,7 @@ from covey.errors import ConfigError
 from covey_api import problems
 from covey_api.access import RequireKey
 from covey_api.following import Following
-from covey_api.routes import (
-    batches,
-    budgets,
-    connections,
-    costs,
-    files,
-    fleet,
-    runs,
-    schedules,
-    servers,
-    sessions,
-    waits,
-    webhooks,
-)
+from covey_api.routes import ROUTERS
 from covey_api.services import Services
 
 
@@ -43,23 +30,10 @@ def create_app(backend: Backend, own_url: str) -> FastAPI:
     app.state.services = Services(
         backend, backend.config, backend.store, Following(backend), public_url, links, consent
     )
-    app.add_middleware(RequireKey, operator_key=backend.settings.api_key)
+    app.add_middleware(RequireKey, backend=backend)
     problems.install(app)
-    for module in (
-        runs,
-        sessions,
-        schedules,
-        webhooks,
-        batches,
-        files,
-        budgets,
-        waits,
-        connections,
-        servers,
-        costs,
-        fleet,
-    ):
-        app.include_router(module.router)
+    for router in ROUTERS:
+        app.include_router(router)
     if any(server.needs_consent for server in backend.config.mcp.values()):
         from covey_api.pages import connect  # It imports the MCP SDK, which is slow to load.
 

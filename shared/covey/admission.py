@@ -72,7 +72,8 @@ def _changes(config: Config, agent: AgentConfig, request: RunRequest) -> dict[st
             check_schema(request.output_schema)
         except ValueError as error:
             raise invalid(f"output_schema: {error}") from None
-    asked = {field: getattr(request, field) for field in ("model", "max_turns", "output_schema", "goal")}
+    asked = {field: getattr(request, field) for field in ("model", "max_turns", "output_schema", "goal", "economy")}
+    asked["accounts"] = request.accounts or None
     return {field: value for field, value in asked.items() if value is not None}
 
 

@@ -14,6 +14,9 @@ class AgentFields(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
+    entry: Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")] | None = None
+    max_steps: Count = 10_000
+    economy: bool = False
     model: Label | None = None
     instructions: str | None = None
     tools: list[str] = []
@@ -66,6 +69,8 @@ class Definition(AgentFields, Pinned):
     """False for a fork, which is shown its parent's schema and goal but does not answer to them."""
     skipped_servers: dict[str, str] = {}
     """Those that an ancestor went on without, and why."""
+    accounts: dict[str, str] = {}
+    """By server, those that the caller named or that an ancestor was bound to."""
 
     @cached_property
     def servers(self) -> dict[str, list[str]]:

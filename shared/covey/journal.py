@@ -114,6 +114,7 @@ class WaitAnswered(Step):
     subject: str
     action: str
     reason: str | None
+    value: Any = None
 
 
 @dataclass(frozen=True)
@@ -130,6 +131,15 @@ class ToolParked(Step):
     kind = "tool.parked"
     call_id: str
     name: str
+
+
+@dataclass(frozen=True)
+class ToolNoted(Step):
+    """What a call needs to remember when it is made again after a park."""
+
+    kind = "tool.noted"
+    call_id: str
+    state: Any
 
 
 @dataclass(frozen=True)
@@ -161,6 +171,15 @@ class ServerSkipped(Step):
     kind = "server.skipped"
     server: str
     reason: str
+
+
+@dataclass(frozen=True)
+class AccountBound(Step):
+    """The run uses this one of its user's accounts with a server."""
+
+    kind = "account.bound"
+    server: str
+    account: str
 
 
 @dataclass(frozen=True)

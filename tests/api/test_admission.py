@@ -6,7 +6,6 @@ from covey import ApiError
 from covey.admission import admit
 from covey.config import parse_config
 from covey.types import RunRequest
-from covey_api.access import Caller
 
 MODELS = """
 models.free = { model = "openai:unknown" }
@@ -17,7 +16,7 @@ models.backed = { model = "openai:x", price = { input = 1, output = 1 }, fallbac
 
 def admitted(default, child):
     text = f'{MODELS}\nagents.default = {{ subagents = ["child"], {default} }}\nagents.child = {{ {child} }}'
-    return admit(parse_config(text, Path("covey.toml")), Caller("default"), RunRequest(input="go"))
+    return admit(parse_config(text, Path("covey.toml")), "default", RunRequest(input="go"))
 
 
 @pytest.mark.parametrize(

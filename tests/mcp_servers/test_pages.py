@@ -68,7 +68,7 @@ def test_bad_requests_about_connections_are_problems(deployment):
         ("DELETE", "connections/conn_%00", None, 404),
         ("POST", "servers/nope/check", None, 404),
         ("POST", "waits/wait_%00/resolve", {"action": "skip"}, 404),
-        ("POST", "waits/wait_0/resolve", {"action": "approve"}, 422),
+        ("POST", "waits/wait_0/resolve", {"action": "accept"}, 422),
     ]:
         response = deployment.http.request(method, f"/v1/{path}", json=body)
         assert (response.status_code, response.headers["content-type"]) == (status, "application/problem+json")

@@ -250,7 +250,7 @@ def test_a_budget_on_an_unpriced_model_is_refused_at_submit_and_other_misuse_is_
         (lambda: covey.client.set_run_budget(unbudgeted.id, 1), "no_budget", unbudgeted.id),
         (lambda: covey.client.set_run_budget(waiting.id, "NaN"), "invalid_request", "budget_usd"),
         (lambda: covey.client.set_budget("budget_\x00", 1), "not_found", "budget"),
-        (lambda: covey.client.skip(waiting.waits[0].id), "invalid_request", "cannot be skipped"),
+        (lambda: covey.client.skip(waiting.waits[0].id), "invalid_request", "a higher cap"),
     ]:
         with pytest.raises(ApiError) as refused:
             attempt()

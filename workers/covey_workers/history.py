@@ -33,6 +33,7 @@ class Call:
     """The reply hit the token cap here, so the arguments may be a fragment even if they parse."""
     review: journal.ToolReviewed | None = None
     started: bool = False
+    noted: Any = None
     result: journal.ToolFinished | None = None
 
 
@@ -64,6 +65,7 @@ class History:
         """All three since the last reply."""
         self.budget_wait_ends: float | None = None
         self.skipped_servers: dict[str, str] = {}
+        self.accounts: dict[str, str] = {}
         self.measured: dict[str, tuple[int, int]] = dict(earlier.measured) if earlier else {}
         """By model: how many of the messages it was last sent, and the tokens that it counted in that request."""
         self.has_images: bool = earlier is not None and earlier.has_images
@@ -106,6 +108,10 @@ class History:
                 self.answers[step.subject] = step
             case journal.ToolReviewed():
                 self.calls[step.call_id].review = step
+            case journal.ToolNoted():
+                self.calls[step.call_id].noted = step.state
+            case journal.AccountBound():
+                self.accounts[step.server] = step.account
             case journal.ModelDeferred():
                 self.deferred = step
             case journal.ServerFailed():

@@ -28,8 +28,13 @@ class ConnectionOperations(Exchange):
         """The model is told, with the reason."""
         return await self._resolve(wait_id, "deny", reason)
 
-    async def _resolve(self, wait_id: str, action: str, reason: str | None) -> Wait:
-        body = {"action": action, "reason": reason}
+    @operation
+    async def answer(self, wait_id: str, value: Any = None) -> Wait:
+        """Give a run the input that it asked for."""
+        return await self._resolve(wait_id, "answer", None, value)
+
+    async def _resolve(self, wait_id: str, action: str, reason: str | None, value: Any = None) -> Wait:
+        body = {"action": action, "reason": reason, "value": value}
         return await self._call(Wait, "POST", f"/v1/waits/{segment(wait_id)}/resolve", body, once=True)
 
     @operation

@@ -33,6 +33,9 @@ class Settings(TypedDict, total=False):
     queue: str | None
     output_schema: dict[str, Any] | None
     goal: str | None
+    economy: bool | None
+    finish_by: datetime | float | str | None
+    accounts: dict[str, str] | None
     files: Sequence[str] | None
     metadata: dict[str, Any] | None
 

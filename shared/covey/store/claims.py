@@ -235,7 +235,9 @@ async def _is_met(tx: Transaction, claim: Claim, run: RunState, want: Want) -> b
             return group is None or group["finished"] == group["total"]
         case WaitKind.CONNECTION:
             return await connections.is_answered(tx, run, want) or await _heard_since(tx, claim, ServerSkipped)
-        case WaitKind.APPROVAL:
+        case WaitKind.PROVIDER_BATCH:
+            return False
+        case WaitKind.APPROVAL | WaitKind.INPUT:
             return await _heard_since(tx, claim, WaitAnswered)
         case WaitKind.BUDGET | WaitKind.RESERVATIONS:
             budgets.ask_for_sweep(tx, want.subject)  # It goes by what it finds, so it cannot miss room that came first.

@@ -5,7 +5,7 @@ from functools import cache
 from sqlalchemy import bindparam, func, or_, select
 
 from covey.money import from_nanos
-from covey.store.ledger import CallStatus
+from covey.store.ledger import SAVINGS, CallStatus
 from covey.store.sql import Query, word
 from covey.store.state import TOKENS
 from covey.store.store import Store
@@ -19,6 +19,8 @@ async def sum_costs(store: Store, tenant: str, since: float, until: float, by: t
         Cost(
             group={name: row[name.value] for name in by},
             cost_usd=from_nanos(int(row["cost"] or 0)),
+            list_usd=from_nanos(sum(int(row[name] or 0) for name in ("cost", *SAVINGS))),
+            **{f"{name}_usd": from_nanos(int(row[name] or 0)) for name in SAVINGS},
             cost_complete=not row["unknown"],
             usage=Usage(model_calls=row["model_calls"], **{name: int(row[name] or 0) for name in TOKENS}),
         )
@@ -35,7 +37,7 @@ def _report(by: tuple[CostGroup, ...]) -> Query:
             *keys,
             func.count().filter(billed).label("model_calls"),
             func.count().filter(ledger.c.cost.is_(None)).label("unknown"),
-            *(func.sum(ledger.c[name]).label(name) for name in ("cost", *TOKENS)),
+            *(func.sum(ledger.c[name]).label(name) for name in ("cost", *SAVINGS, *TOKENS)),
         )
         .where(ledger.c.tenant == bindparam("tenant"), ledger.c.status != word(CallStatus.OPEN))
         .where(ledger.c.at >= bindparam("since"), ledger.c.at < bindparam("until"))

@@ -1,6 +1,7 @@
 """Waits on a person: listing them, and answering them."""
 
 from functools import cache
+from typing import Any
 
 from sqlalchemy import Integer, bindparam, select
 
@@ -13,11 +14,14 @@ from covey.store.sql import Query
 from covey.store.store import Store
 from covey.store.tables import waits as wait_rows
 from covey.store.transaction import Transaction
+from covey.text import dump
 from covey.types import Page, Resolution, Wait, WaitKind
 
+_MAX_ANSWER_BYTES = 2**20
 _OUTCOMES = {
     WaitKind.CONNECTION: {"skip": waits.Outcome.SKIPPED},
     WaitKind.APPROVAL: {"approve": waits.Outcome.APPROVED, "deny": waits.Outcome.DENIED},
+    WaitKind.INPUT: {"answer": waits.Outcome.ANSWERED, "deny": waits.Outcome.DENIED},
 }
 
 _BY_ID = Query(select(wait_rows).where(wait_rows.c.id == bindparam("id"), waits.ON_PERSON))
@@ -55,7 +59,9 @@ async def resolve_wait(store: Store, tenant: str, wait_id: str, resolution: Reso
     if (outcome := _OUTCOMES.get(shown.kind, {}).get(action)) is None:
         advice = " or ".join(_OUTCOMES.get(shown.kind, ())) or f"a higher cap for {shown.budget_id}"
         raise invalid(f"action: this {shown.kind} wait takes {advice}. Or cancel the run.")
-    step: Step = WaitAnswered(found["subject"], action, reason)
+    if action == "answer":
+        _require_fit(shown, resolution.value)
+    step: Step = WaitAnswered(found["subject"], action, reason, resolution.value if action == "answer" else None)
     if action == "skip":
         step = ServerSkipped(str(shown.server), f"The user chose not to connect it. {reason or ''}".strip())
 
@@ -69,3 +75,12 @@ async def resolve_wait(store: Store, tenant: str, wait_id: str, resolution: Reso
 
     await store.write(apply, [shown.run_id])
     return shown
+
+
+def _require_fit(wait: Wait, value: Any) -> None:
+    from covey.schemas import violations
+
+    if len(dump(value).encode()) > _MAX_ANSWER_BYTES:
+        raise invalid(f"value: must be at most {_MAX_ANSWER_BYTES} bytes of JSON.")
+    if wait.answer_schema is not None and (problems := violations(wait.answer_schema, value)):
+        raise invalid(f"value: it does not match answer_schema: {'; '.join(problems)}")

@@ -53,11 +53,14 @@ class Charge:
     output_tokens: int = 0
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
+    saved_by_batching: int = 0
+    saved_by_caching: int = 0
     hold: Hold = Hold()
 
 
+SAVINGS = ("saved_by_batching", "saved_by_caching")
 _INSERT = insert_into(ledger)
-_SETTLE = update_by_key(ledger, ("status", "cost", *TOKENS))
+_SETTLE = update_by_key(ledger, ("status", "cost", *SAVINGS, *TOKENS))
 _CUT_OFF = Query(
     update(ledger)
     .where(ledger.c.run_id == bindparam("run"), ledger.c.epoch == bindparam("of_epoch"))

@@ -25,6 +25,7 @@ class Assignment:
     queue: str
     priority: str
     stream: bool
+    finish_by: float | None
     parent_id: str | None
     fork_turn: int | None
     budgets: str | None

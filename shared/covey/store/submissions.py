@@ -39,6 +39,7 @@ class NewRun:
     budget_usd: Decimal | None = None
     shared_budget: str | None = None
     files: Sequence[str] = ()
+    finish_by: float | None = None
 
 
 @dataclass(frozen=True)
@@ -159,6 +160,7 @@ def create(
         meta=dump(new.metadata),
         budget=cap,
         stream=new.stream,
+        finish_by=new.finish_by,
         fork_turn=new.fork_turn,
         idempotency_key=idempotency and idempotency.key,
         request_digest=idempotency and idempotency.request_digest,

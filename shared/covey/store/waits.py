@@ -36,6 +36,7 @@ class Outcome(StrEnum):
     MET = "met"
     APPROVED = "approved"
     DENIED = "denied"
+    ANSWERED = "answered"
     SKIPPED = "skipped"
     EXPIRED = "expired"
     DROPPED = "dropped"

@@ -48,10 +48,12 @@ class WaitKind(StrEnum):
     CONNECTION = "connection"
     BUDGET = "budget"
     APPROVAL = "approval"
+    INPUT = "input"
+    PROVIDER_BATCH = "provider_batch"
 
     @property
     def on_person(self) -> bool:
-        return self in (WaitKind.CONNECTION, WaitKind.BUDGET, WaitKind.APPROVAL)
+        return self in (WaitKind.CONNECTION, WaitKind.BUDGET, WaitKind.APPROVAL, WaitKind.INPUT)
 
 
 class ServerStatus(StrEnum):
@@ -92,6 +94,9 @@ class RunSettings(Body):
     queue: Name | None = None
     output_schema: dict[str, Any] | None = None
     goal: Goal | None = None
+    economy: StrictBool | None = None
+    finish_by: Duration | AwareDatetime | None = Field(default=None, description="A time, or how long from the start.")
+    accounts: dict[Label, Label] = Field(default_factory=dict, max_length=100, description="By MCP server.")
     files: list[Label] = Field(default_factory=list, max_length=100)
     metadata: dict[str, Any] = Field(default_factory=dict)
 
@@ -145,6 +150,8 @@ class Wait(Model):
     call_id: str | None = None
     tool: str | None = None
     arguments: dict[str, Any] | None = None
+    question: str | None = None
+    answer_schema: dict[str, Any] | None = None
 
 
 class TopUp(Body):
@@ -162,7 +169,8 @@ class Budget(Model):
 
 
 class Resolution(Body):
-    action: Literal["approve", "deny", "skip"]
+    action: Literal["approve", "deny", "skip", "answer"]
+    value: Any = None
     reason: str | None = Field(default=None, max_length=2000)
 
 
@@ -246,6 +254,9 @@ class Event(Model):
 class Cost(Model):
     group: dict[CostGroup, str | None]
     cost_usd: Usd
+    list_usd: Usd = Field(description="What it would have cost with no batch API and no prompt cache.")
+    saved_by_batching_usd: Usd
+    saved_by_caching_usd: Usd = Field(description="Reads less the surcharge on writes, so it can be negative.")
     cost_complete: bool
     usage: Usage
 

@@ -124,6 +124,8 @@ def _plan(stretch: Stretch, config: Config, asked: _Arguments) -> list[NewRun]:
             *parent.hooks,
         ],  # The parent has the last word.
         skipped_servers=parent.skipped_servers | stretch.history.skipped_servers,
+        accounts=parent.accounts | stretch.history.accounts,
+        economy=parent.economy or base.economy,
         max_depth=parent.max_depth,
         max_subagents=parent.max_subagents,
     )

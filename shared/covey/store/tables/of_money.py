@@ -28,6 +28,9 @@ class LedgerRow(Row, table=True):
     day: str = column(KEY)
     status: str = column(KEY)
     cost: int | None = column(BigInteger)
+    # With `cost`, these add up to the list price.
+    saved_by_batching: int = column(BigInteger)
+    saved_by_caching: int = column(BigInteger)
     # What was reserved for the call, and in which budgets.
     bound: int = column(BigInteger)
     budgets: str | None = column(Text)

@@ -60,6 +60,8 @@ class RunRow(Row, table=True):
     queue: str = column(KEY)
     priority: str = column(KEY)
     timeout: float | None = column(Double)
+    # When an economy run should have ended.
+    finish_by: float | None = column(Double)
     budget: int | None = column(BigInteger)
     # The ids of its own budget and its ancestors', separated by spaces.
     budgets: str | None = column(Text)
