@@ -21,23 +21,28 @@ def problem(error: ApiError) -> JSONResponse:
     return JSONResponse(scrub(body), error.status, _HEADERS.get(error.status), media_type="application/problem+json")
 
 
-async def _answer(_: Request, error: Exception) -> JSONResponse:
+def refusal_of(error: Exception) -> ApiError:
     match error:
         case ApiError():
-            return problem(error)
+            return error
         case RequestValidationError():
-            return problem(invalid(describe_problems({**e, "loc": e["loc"][1:]} for e in error.errors())))
+            return invalid(describe_problems({**e, "loc": e["loc"][1:]} for e in error.errors()))
         case HTTPException(status_code=status):
-            response = problem(ApiError(status, HTTPStatus(status).name.lower(), error.detail))
-            response.headers.update(error.headers or {})
-            return response
+            return ApiError(status, HTTPStatus(status).name.lower(), error.detail)
         case Unavailable():
-            return problem(ApiError(503, "unavailable", "The database is not available. Try again."))
+            return ApiError(503, "unavailable", "The database is not available. Try again.")
         case ConfigError():
-            return problem(ApiError(500, "config_error", str(error)))
+            return ApiError(500, "config_error", str(error))
         case ClientDisconnect():
-            return problem(ApiError(400, "incomplete_body", "The connection closed before the body ended."))
-    return problem(ApiError(500, "internal_error", "Covey failed. The cause is in the server's log."))
+            return ApiError(400, "incomplete_body", "The connection closed before the body ended.")
+    return ApiError(500, "internal_error", "Covey failed. The cause is in the server's log.")
+
+
+async def _answer(_: Request, error: Exception) -> JSONResponse:
+    response = problem(refusal_of(error))
+    if isinstance(error, HTTPException):
+        response.headers.update(error.headers or {})
+    return response
 
 
 def install(app: FastAPI) -> None:

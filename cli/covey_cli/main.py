@@ -4,6 +4,7 @@ import gc
 import os
 import sys
 from contextlib import suppress
+from typing import Annotated
 
 import typer
 
@@ -12,6 +13,7 @@ from covey_cli.commands import (
     batches,
     budgets,
     costs,
+    keys,
     mcp,
     project,
     runs,
@@ -53,8 +55,17 @@ for name, group in (
     ("budgets", budgets),
     ("mcp", mcp),
     ("waits", waits),
+    ("keys", keys),
 ):
     app.add_typer(group.app, name=name)
+
+
+@app.callback()
+def _options(
+    tenant: Annotated[str | None, typer.Option(help="With the operator's key: the tenant to act for.")] = None,
+) -> None:
+    if tenant is not None:
+        os.environ["COVEY_TENANT"] = tenant
 
 
 def main() -> None:

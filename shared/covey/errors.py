@@ -37,6 +37,10 @@ def not_found(kind: str, name: str) -> ApiError:
     return ApiError(404, "not_found", f"There is no {kind} {name[:100]!r}.")
 
 
+def forbidden(detail: str, code: str) -> ApiError:
+    return ApiError(403, code, detail)
+
+
 def invalid(detail: str, code: str = "invalid_request") -> ApiError:
     return ApiError(422, code, detail)
 

@@ -1,6 +1,7 @@
-"""The operator's API key and the vault's keys."""
+"""API keys and the vault's keys."""
 
 import base64
+import hashlib
 import secrets
 
 from covey.errors import ConfigError
@@ -10,6 +11,11 @@ SHORTEST_API_KEY = 16
 
 def new_api_key() -> str:
     return f"cvk_{secrets.token_urlsafe(32)}"
+
+
+def hash_of(api_key: str) -> str:
+    """A fast hash is enough for 256 random bits: there is no list of likely keys to try."""
+    return hashlib.sha256(api_key.encode(errors="replace")).hexdigest()
 
 
 def new_secret_key() -> str:

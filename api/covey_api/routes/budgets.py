@@ -34,5 +34,5 @@ async def set_run_budget(request: Request, run_id: str) -> Run:
     budget = await topups.set_run_cap(services.store, tenant, run.id, to_nanos(body.budget_usd))
     await topups.wake_for_budget(services.store, budget.id, services.config.budgets)
     run = await views.get_run(services.store, tenant, run_id)
-    await services.add_links(run.waits)
+    await services.add_links(run.waits, caller_of(request))
     return run

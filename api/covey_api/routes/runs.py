@@ -34,14 +34,14 @@ async def _settled(
 ) -> Response:
     services = services_of(request)
     run = await services.following.settled(run_id, lambda: _find(request, run_id), wait, known)
-    await services.add_links(run.waits)
+    await services.add_links(run.waits, caller_of(request))
     return respond(run, status)
 
 
 async def _listed(request: Request, where: views.RunFilter, limit: int, cursor: str | None) -> Page[Run]:
     services = services_of(request)
     page = await views.list_runs(services.store, caller_of(request).tenant, where, limit=limit, cursor=cursor)
-    await services.add_links(wait for run in page.data for wait in run.waits)
+    await services.add_links((wait for run in page.data for wait in run.waits), caller_of(request))
     return page
 
 

@@ -18,7 +18,7 @@ async def list_waits(
     """Everything that waits on a person."""
     services = services_of(request)
     page = await inbox.list_waits(services.store, caller_of(request).tenant, user, limit, cursor)
-    await services.add_links(page.data)
+    await services.add_links(page.data, caller_of(request))
     return page
 
 

@@ -15,6 +15,7 @@ from covey.client.runs import RunOperations
 from covey.client.schedules import ScheduleOperations
 from covey.client.sessions import SessionOperations
 from covey.client.spending import SpendingOperations
+from covey.client.tenants import TenantOperations
 from covey.client.webhooks import WebhookOperations
 from covey.http import concurrent_client, options_for
 
@@ -29,6 +30,7 @@ class Operations(
     WebhookOperations,
     ConnectionOperations,
     SpendingOperations,
+    TenantOperations,
 ):
     """What a client can do."""
 

@@ -1,33 +1,41 @@
 """The schema. Times are seconds since the epoch, money is nano-dollars, and JSON is text."""
 
+from importlib import import_module
+from pkgutil import iter_modules
+
 from sqlalchemy import Table
 
-from covey.store.tables import of_batches, of_connections, of_money, of_runs, of_sessions, of_webhooks
+from covey.store.tables import of_batches, of_connections, of_money, of_runs, of_sessions, of_tenants, of_webhooks
 from covey.store.tables.base import Row as Row
 
+for _module in iter_modules(__path__):
+    if _module.name.startswith("of_"):
+        import_module(f"{__name__}.{_module.name}")
 
-def _table(row: type[Row]) -> Table:
+
+def table_of(row: type[Row]) -> Table:
     return Row.metadata.tables[str(row.__tablename__)]
 
 
-definitions = _table(of_runs.DefinitionRow)
-runs = _table(of_runs.RunRow)
-journal = _table(of_runs.JournalRow)
-outputs = _table(of_runs.OutputRow)
-ledger = _table(of_money.LedgerRow)
-groups = _table(of_runs.GroupRow)
-waits = _table(of_runs.WaitRow)
-workers = _table(of_runs.WorkerRow)
-secrets = _table(of_connections.SecretRow)
-connections = _table(of_connections.ConnectionRow)
-health = _table(of_connections.HealthRow)
-budgets = _table(of_money.BudgetRow)
-batches = _table(of_batches.BatchRow)
-batch_rows = _table(of_batches.InputRow)
-files = _table(of_batches.FileRow)
-sessions = _table(of_sessions.SessionRow)
-inherited_turns = _table(of_sessions.InheritedTurnRow)
-schedules = _table(of_sessions.ScheduleRow)
-firings = _table(of_sessions.FiringRow)
-deliveries = _table(of_webhooks.DeliveryRow)
-notices = _table(of_webhooks.NoticeRow)
+definitions = table_of(of_runs.DefinitionRow)
+runs = table_of(of_runs.RunRow)
+journal = table_of(of_runs.JournalRow)
+outputs = table_of(of_runs.OutputRow)
+ledger = table_of(of_money.LedgerRow)
+groups = table_of(of_runs.GroupRow)
+waits = table_of(of_runs.WaitRow)
+workers = table_of(of_runs.WorkerRow)
+secrets = table_of(of_connections.SecretRow)
+connections = table_of(of_connections.ConnectionRow)
+health = table_of(of_connections.HealthRow)
+budgets = table_of(of_money.BudgetRow)
+batches = table_of(of_batches.BatchRow)
+batch_rows = table_of(of_batches.InputRow)
+files = table_of(of_batches.FileRow)
+sessions = table_of(of_sessions.SessionRow)
+inherited_turns = table_of(of_sessions.InheritedTurnRow)
+schedules = table_of(of_sessions.ScheduleRow)
+firings = table_of(of_sessions.FiringRow)
+deliveries = table_of(of_webhooks.DeliveryRow)
+notices = table_of(of_webhooks.NoticeRow)
+api_keys = table_of(of_tenants.KeyRow)

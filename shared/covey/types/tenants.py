@@ -1,0 +1,42 @@
+"""API keys, as the HTTP API takes and returns them."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from pydantic import Field
+
+from covey.fields import Label, Name
+from covey.types import Body, Model
+
+
+class Scope(StrEnum):
+    READ = "read"
+    FULL = "full"
+
+
+class KeyRequest(Body):
+    tenant: Name
+    scope: Scope = Scope.FULL
+    name: Label | None = Field(default=None, description="What it is for.")
+
+
+class Key(Model):
+    id: str
+    tenant: str
+    scope: Scope
+    name: str | None
+    hint: str = Field(description="The key's last four characters.")
+    created_at: datetime
+    last_used_at: datetime | None = Field(description="To the minute.")
+    revoked_at: datetime | None
+
+
+class NewKey(Key):
+    key: str = Field(repr=False, description="Shown this once. Covey keeps only its hash.")
+
+
+class Identity(Model):
+    tenant: str
+    scope: Scope
+    operator: bool
+    key_id: str | None = Field(description="None for the operator's key.")
