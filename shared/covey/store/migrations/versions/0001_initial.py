@@ -17,6 +17,20 @@ def _where(condition: str) -> dict[str, Any]:
 
 def upgrade() -> None:
     op.create_table(
+        "api_keys",
+        sa.Column("id", KEY, nullable=False),
+        sa.Column("hash", KEY, nullable=False),
+        sa.Column("hint", sa.Text(), nullable=False),
+        sa.Column("tenant", KEY, nullable=False),
+        sa.Column("scope", KEY, nullable=False),
+        sa.Column("name", sa.Text(), nullable=True),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("last_used_at", sa.Double(), nullable=True),
+        sa.Column("revoked_at", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("api_keys_by_hash", "api_keys", ["hash"], unique=True)
+    op.create_table(
         "batch_rows",
         sa.Column("batch_id", KEY, nullable=False),
         sa.Column("position", sa.Integer(), nullable=False),
