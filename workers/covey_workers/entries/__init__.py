@@ -1,0 +1,1 @@
+"""Agents that are their users' own code, which is replayed from the journal."""
