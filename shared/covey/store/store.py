@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from covey import metrics, tracing
 from covey.batching import Batcher
 from covey.errors import ApiError
 from covey.store.budgets import Ref
@@ -60,7 +61,7 @@ class Store:
         refuse with an `ApiError` before its first change. A patient write outlasts any outage of the database.
         """
         return self._writer.submit(
-            _Write(apply, lock, budgets, float("inf") if patient else time.monotonic() + _PATIENCE)
+            _Write(tracing.carried(apply), lock, budgets, float("inf") if patient else time.monotonic() + _PATIENCE)
         )
 
     async def fetch(self, query: Query, **params: Any) -> Sequence[Record]:
@@ -110,17 +111,18 @@ class Store:
 
     async def _attempt(self, writes: list[_Write]) -> list[Any]:
         results: list[Any] = []
-        async with self.database.transaction() as connection:
-            tx = Transaction(connection, self._receivers)
-            await tx.lock(run_id for write in writes for run_id in write.lock if run_id)
-            if refs := [ref for write in writes for ref in write.budgets]:
-                await lock_budgets(tx, refs)
-            for write in writes:
-                try:
-                    results.append(await write.apply(tx))
-                except ApiError as refusal:
-                    results.append(refusal)
-            await tx.complete()
+        with metrics.provisionally():
+            async with self.database.transaction() as connection:
+                tx = Transaction(connection, self._receivers)
+                await tx.lock(run_id for write in writes for run_id in write.lock if run_id)
+                if refs := [ref for write in writes for ref in write.budgets]:
+                    await lock_budgets(tx, refs)
+                for write in writes:
+                    try:
+                        results.append(await write.apply(tx))
+                    except ApiError as refusal:
+                        results.append(refusal)
+                await tx.complete()
         try:
             self._on_commit(tx.effects)
         except Exception:
