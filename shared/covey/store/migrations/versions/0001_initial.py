@@ -150,6 +150,12 @@ def upgrade() -> None:
     op.create_index("connections_by_user", "connections", ["tenant", "user_id"], unique=False)
     op.create_index("connections_waking", "connections", ["id"], unique=False, **_where("woken < generation"))
     op.create_table(
+        "counters",
+        sa.Column("series", KEY, nullable=False),
+        sa.Column("total", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("series"),
+    )
+    op.create_table(
         "definitions",
         sa.Column("digest", KEY, nullable=False),
         sa.Column("body", sa.Text(), nullable=False),
