@@ -62,6 +62,18 @@ class Consumer:
 
         threading.Thread(target=run, name="covey-consumer", daemon=True).start()
 
+    def widen(self, places: int) -> None:
+        """Take that many more messages at once, or fewer."""
+        consumer = self._controller.consumer
+
+        def change() -> None:
+            consumer.initial_prefetch_count += places  # It holds after a reconnect.
+            if consumer.qos:
+                consumer.qos.value = consumer.initial_prefetch_count
+                consumer.qos.update()
+
+        self._soon(change)
+
     def pause(self) -> None:
         """Take no more messages."""
         consumer = self._controller.consumer

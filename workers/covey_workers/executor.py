@@ -19,6 +19,7 @@ from covey_workers.models.caller import ModelCaller
 from covey_workers.outcomes import Failed, Finished, HandedBack, Outcome, Parked, TimedOut
 from covey_workers.recorder import Recorder
 from covey_workers.restore import Restorer
+from covey_workers.slots import Slots
 from covey_workers.spending import budgets_of
 from covey_workers.stretch import Stretch
 from covey_workers.tools.toolbox import Toolboxes
@@ -34,7 +35,7 @@ class Executor:
         """By run and epoch, the timer whose expiry stops the stretch."""
         self._backend = backend
         self._worker_id = worker_id
-        self._slots = asyncio.Semaphore(concurrency)
+        self.slots = Slots(concurrency)
         self._restorer = Restorer(backend.store)
         self._draining = asyncio.Event()
         self._busy: set[asyncio.Task[object]] = set()
@@ -42,7 +43,7 @@ class Executor:
 
     async def execute(self, run_id: str) -> None:
         # Celery's prefetch count does not bound us: it starts from zero again after a reconnect.
-        async with self._slots:
+        async with self.slots.take():
             if self._draining.is_set():
                 return
             if task := asyncio.current_task():

@@ -10,6 +10,7 @@ from pathlib import Path
 from covey import redaction
 from covey.config import DEFAULT_QUEUE, Config, expand
 from covey.errors import ConfigError
+from covey_workers.entries.loading import load_entry
 from covey_workers.hooks import load_hooks
 from covey_workers.models.catalog import Catalog
 from covey_workers.models.search import require_search
@@ -45,6 +46,8 @@ def load_agents(config: Config, catalog: Catalog, names: Iterable[str], *, with_
         agent = config.agents[name]
         try:
             build_toolbox(agent.definition)
+            if agent.entry:
+                load_entry(agent.entry)
             for path in agent.hooks:
                 load_hooks(path)
             for model in filter(None, [agent.judge_model, agent.summary_model] if with_models else []):

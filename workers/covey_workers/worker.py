@@ -65,6 +65,7 @@ class Worker:
             await audits.audit_budgets(backend.store)
         heartbeat = Heartbeat(backend.store.location, me, backend.settings)
         consumer = Consumer(backend.broker.app, me.name, me.queues, me.concurrency, executor.execute)
+        executor.slots.on_change = consumer.widen
         housekeeping = asyncio.create_task(
             Housekeeping(backend, me, executor, heartbeat, fleet).run(
                 self._nudges, [(lane.send_due, lane.nudge) for lane in self._lanes]

@@ -25,6 +25,7 @@ async def list_agents(request: Request) -> Page[Agent]:
 
 @router.get("/v1/workers")
 async def list_workers(request: Request) -> Page[Worker]:
+    caller_of(request).require_operator("list workers")
     return Page(data=await leases.live_workers(services_of(request).store))
 
 
