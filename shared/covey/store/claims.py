@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from pydantic_core import from_json
 from sqlalchemy import bindparam, select
 
 from covey.errors import CoveyError
@@ -78,7 +79,7 @@ Then = Callable[[Transaction, RunState], Awaitable[None]]
 
 _KEEP_OUTPUT = insert_into(outputs)
 _ENTRIES_SINCE = Query(
-    select(journal.c.seq).where(
+    select(journal.c.data).where(
         journal.c.run_id == bindparam("run"), journal.c.seq > bindparam("seq"), journal.c.kind == bindparam("kind")
     )
 )
@@ -234,16 +235,19 @@ async def _is_met(tx: Transaction, claim: Claim, run: RunState, want: Want) -> b
             group = await groups.find(tx, want.subject)
             return group is None or group["finished"] == group["total"]
         case WaitKind.CONNECTION:
-            return await connections.is_answered(tx, run, want) or await _heard_since(tx, claim, ServerSkipped)
+            if await connections.is_answered(tx, run, want):
+                return True
+            return await _heard_since(tx, claim, ServerSkipped, "server", from_json(want.detail or "")["server"])
         case WaitKind.PROVIDER_BATCH:
             return False
         case WaitKind.APPROVAL | WaitKind.INPUT:
-            return await _heard_since(tx, claim, WaitAnswered)
+            return await _heard_since(tx, claim, WaitAnswered, "subject", want.subject)
         case WaitKind.BUDGET | WaitKind.RESERVATIONS:
             budgets.ask_for_sweep(tx, want.subject)  # It goes by what it finds, so it cannot miss room that came first.
             return False
 
 
-async def _heard_since(tx: Transaction, claim: Claim, step: type[Step]) -> bool:
-    """Whether a person has answered an earlier wait while the run was on its way to park."""
-    return bool(await tx.fetch(_ENTRIES_SINCE, run=claim.run_id, seq=claim.seq, kind=step.kind))
+async def _heard_since(tx: Transaction, claim: Claim, step: type[Step], key: str, value: str) -> bool:
+    """Whether a person has answered this very wait while the run was on its way to park. The others keep their ids."""
+    entries = await tx.fetch(_ENTRIES_SINCE, run=claim.run_id, seq=claim.seq, kind=step.kind)
+    return any(from_json(data)[key] == value for (data,) in entries)
