@@ -89,6 +89,13 @@ def _crashed(stretch: Stretch, label: str, problem: str) -> _Crashed:
     return _Crashed(f"The hook {label} failed: {problem}")
 
 
+def _checked(stretch: Stretch, label: str, convert: Callable[[Any], Any], value: Any) -> Any:
+    try:
+        return convert(value)
+    except Exception as error:
+        raise _crashed(stretch, label, f"what it returned is not JSON: {describe(error)}") from None
+
+
 async def _notify(stretch: Stretch, name: str, argument: Any) -> None:
     """Of something that has happened already, so a crash is only recorded."""
     for label, hook in _named(stretch, name):
@@ -128,12 +135,12 @@ async def before_tool(stretch: Stretch, call: Call, arguments: dict[str, Any]) -
                 case Deny(reason):
                     return Result(f"The call was denied, so the tool did not run: {reason}", is_error=True)
                 case Handle(result):
-                    return Result(as_text(result))
+                    return Result(_checked(stretch, label, as_text, result))
                 case Rewrite(dict() as rewritten):
-                    arguments = load(as_text(rewritten))
+                    arguments = _checked(stretch, label, lambda value: load(as_text(value)), rewritten)
                 case _:
                     raise _crashed(stretch, label, f"it returned a {type(verdict).__name__}, which is no verdict")
-        except (_Crashed, ValueError):
+        except _Crashed:
             return Result("The call was denied, so the tool did not run: a hook that checks it failed.", is_error=True)
     return arguments
 
@@ -144,10 +151,10 @@ async def after_tool(stretch: Stretch, call: Call, arguments: dict[str, Any], re
             replacement = await _call(
                 stretch, label, hook, call, ToolUse(call.name, copy.deepcopy(arguments)), result.content
             )
+            if replacement is not None:
+                result = Result(_checked(stretch, label, as_text, replacement), result.is_error)
         except _Crashed:
             return Result("The call was made, but its result is withheld: a hook that checks it failed.", is_error=True)
-        if replacement is not None:
-            result = Result(as_text(replacement), result.is_error)
     return result
 
 
