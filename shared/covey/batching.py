@@ -1,6 +1,7 @@
 """Serves concurrent requests together, with no timer: whatever arrived while the last batch ran is the next."""
 
 import asyncio
+import contextvars
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar
@@ -23,7 +24,8 @@ class Batcher(Generic[Item, Result]):
         future: asyncio.Future[Result] = loop.create_future()
         self._pending.append((item, future))
         if self._task is None:
-            self._task = loop.create_task(self._drain())
+            # It works for everyone, so it must not inherit this caller's span and run id.
+            self._task = loop.create_task(self._drain(), context=contextvars.Context())
         return future
 
     async def close(self, grace: float = 2) -> None:

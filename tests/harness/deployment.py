@@ -23,7 +23,7 @@ COVEY = [sys.executable, "-m", "covey_cli"]
 
 def clean_environment():
     """Without the developer's own Covey settings and provider keys."""
-    return {k: v for k, v in os.environ.items() if not re.match(r"COVEY_|OPENAI_|ANTHROPIC_|CELERY_", k)}
+    return {k: v for k, v in os.environ.items() if not re.match(r"COVEY_|OTEL_|OPENAI_|ANTHROPIC_|CELERY_", k)}
 
 
 _FORKS = multiprocessing.get_context("forkserver")

@@ -73,7 +73,11 @@ tenants = ["acme"]
 """
 
 
-ENVIRONMENT = {"PROVIDER_KEY": PROVIDER_KEY, "PYTHONPATH": str(Path(__file__).parents[2])}
+ENVIRONMENT = {
+    "PROVIDER_KEY": PROVIDER_KEY,
+    "PYTHONPATH": str(Path(__file__).parents[2]),
+    "COVEY_HAND_BACK_SECONDS": "0",
+}
 
 
 def steps(*moves):

@@ -18,6 +18,7 @@ from covey.store.budgets import Ref
 from covey.store.claims import Claim, Progress
 from covey.store.ledger import Attempt, CallStatus, Charge, Hold
 from covey.text import dump, load, scrub
+from covey_workers import observing
 
 _MAX_EVENT_BYTES = 65_536
 
@@ -64,7 +65,8 @@ class Recorder:
         return attempt
 
     def end_model_call(self, attempt: Attempt, charge: Charge) -> None:
-        self.progress.charges.append(replace(charge, hold=attempt.hold))
+        self.progress.charges.append(replace(charge, hold=attempt.hold, model=attempt.model))
+        observing.model_charged(charge)
 
     async def prepay(self, usd: Decimal) -> Charge:
         """Charge a fee before what it pays for. Raises `OverBudget` if it does not fit."""

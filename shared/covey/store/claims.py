@@ -8,6 +8,7 @@ from typing import NamedTuple
 from pydantic_core import from_json
 from sqlalchemy import bindparam, select
 
+from covey import metrics
 from covey.errors import CoveyError
 from covey.journal import Note, RunRequeued, ServerSkipped, Step, WaitAnswered
 from covey.store import budgets, connections, endings, groups, ledger, waits
@@ -104,6 +105,7 @@ async def claim_run(store: Store, run_id: str, worker_id: str) -> Claim | None:
             leave(tx, run, RunStatus.WAITING)
             await waits.open_wait(tx, run, Want(WaitKind.TIMER, "suspect", tx.now + 1 + random.random()))
             return None
+        metrics.QUEUE_SECONDS.observe(tx.now - (run.queued_at or tx.now), run.priority)
         run.status, run.owner, run.queued_at, run.epoch = RunStatus.RUNNING, worker_id, None, run.epoch + 1
         if run.started_at is None:
             run.started_at = tx.now

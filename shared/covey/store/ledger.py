@@ -7,6 +7,7 @@ from enum import StrEnum
 
 from sqlalchemy import bindparam, update
 
+from covey import metrics
 from covey.store import budgets
 from covey.store.batches.state import tally
 from covey.store.budgets import Ref
@@ -56,6 +57,7 @@ class Charge:
     saved_by_batching: int = 0
     saved_by_caching: int = 0
     hold: Hold = Hold()
+    model: str = ""
 
 
 SAVINGS = ("saved_by_batching", "saved_by_caching")
@@ -79,6 +81,18 @@ def settle(tx: Transaction, run: RunState, epoch: int, charge: Charge) -> None:
     tally(tx, run, -1)
     _settle(tx, run, epoch, charge)
     tally(tx, run, +1)
+    _count(charge)
+
+
+def _count(charge: Charge) -> None:
+    if charge.cost is None:
+        metrics.UNKNOWN_COSTS.add(charge.model)
+    elif charge.cost < 0:  # To Prometheus, a counter that falls has started over.
+        metrics.REFUNDS.add(amount=-charge.cost / 1e9)
+    else:
+        metrics.SPEND.add(charge.model, amount=charge.cost / 1e9)
+    for name in TOKENS:
+        metrics.TOKENS.add(charge.model, name.removesuffix("_tokens"), amount=getattr(charge, name))
 
 
 def _settle(tx: Transaction, run: RunState, epoch: int, charge: Charge) -> None:

@@ -9,6 +9,7 @@ from covey.money import format_usd, from_nanos
 from covey.prices import unpriced_message
 from covey.store.claims import OverBudget
 from covey.store.ledger import Attempt, CallStatus, Charge, Hold
+from covey_workers import observing
 from covey_workers.limits.gate import Gates
 from covey_workers.limits.traffic import Report
 from covey_workers.models import retries
@@ -53,7 +54,8 @@ class ModelCaller:
         try:
             attempt = await stretch.recorder.begin_model_call(endpoint.model_id, hold)
             report = Report(tokens=None)
-            report = await self._call(stretch, endpoint, question, attempt)
+            with observing.model_call(endpoint.model_id, question.purpose):
+                report = await self._call(stretch, endpoint, question, attempt)
         except OverBudget as over:
             return react_to(over.shortfall, stretch)
         finally:
@@ -86,6 +88,7 @@ class ModelCaller:
 
 
 def _record_failure(stretch: Stretch, endpoint: Endpoint, purpose: str, failure: Failure, *, costly: bool) -> None:
+    observing.model_failed(endpoint.model_id, failure.code)
     earlier = [step for step in stretch.history.failures if (step.model, step.purpose) == (endpoint.name, purpose)]
     retry_at = retries.retry_time(failure, costly, earlier, endpoint.config.retry_for)
     stretch.record(ModelFailed(endpoint.name, failure.code, failure.message, time.time(), retry_at, costly, purpose))

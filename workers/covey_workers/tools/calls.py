@@ -8,7 +8,7 @@ from covey.errors import ConfigError, ToolError
 from covey.journal import ToolParked, ToolStarted
 from covey.redaction import describe
 from covey.store.claims import Fenced
-from covey_workers import hooks
+from covey_workers import hooks, observing
 from covey_workers.history import Call
 from covey_workers.outcomes import Failed, Parked, combined
 from covey_workers.stretch import Stretch
@@ -70,6 +70,7 @@ async def _reviewed(stretch: Stretch, toolbox: Toolbox, call: Call) -> Cleared |
         return Result(describe(error), is_error=True)
 
 
+@observing.tool_call
 async def _make(stretch: Stretch, cleared: Cleared) -> Result | Parked | Failed:
     call, tool, arguments, action = cleared
     task = await within(seconds := tool.timeout(stretch.agent.tool_timeout), _caught(action))
