@@ -1,11 +1,23 @@
 """An agent as a run pins it: everything that shapes the loop, and no secret."""
 
+import re
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, StrictBool
 
-from covey.fields import MCP_TOOLS, WEB_SEARCH, Count, Duration, Goal, Label, matches
+from covey.fields import (
+    ARCADE_TOOLS,
+    MCP_TOOLS,
+    PLUGIN,
+    PLUGIN_TOOLS,
+    WEB_SEARCH,
+    Count,
+    Duration,
+    Goal,
+    Label,
+    matches,
+)
 from covey.text import digest_of
 
 
@@ -20,11 +32,13 @@ class AgentFields(BaseModel):
     model: Label | None = None
     instructions: str | None = None
     tools: list[str] = []
+    gateway: StrictBool | Literal["auto"] = "auto"
+    gateway_threshold: Count = 100
     models: list[str] = []
     subagents: list[str] = []
     forbidden_tools: list[str] = []
     approve: list[str] = []
-    hooks: list[Annotated[str, Field(pattern=r"^[\w.]+(:[\w.]+)?$")]] = []
+    hooks: list[Annotated[str, Field(pattern=r"^([\w.]+(:[\w.]+)?|plugin/[\w-]+)$")]] = []
     goal: Goal | None = None
     judge_model: Label | None = None
     max_goal_checks: Count = 10
@@ -73,12 +87,27 @@ class Definition(AgentFields, Pinned):
     """By server, those that the caller named or that an ancestor was bound to."""
 
     @cached_property
-    def servers(self) -> dict[str, list[str]]:
-        """Each MCP server among the tools, with the patterns of the tools that are allowed from it."""
-        servers: dict[str, list[str]] = {}
-        for match in filter(None, map(MCP_TOOLS.fullmatch, self.tools)):
-            servers.setdefault(match[1], []).append(match[2] or "*")
-        return servers
+    def sources(self) -> dict[str, list[str]]:
+        """Each MCP server and Arcade toolkit among the tools, with the patterns of those that are allowed from it."""
+        sources = self._patterns(MCP_TOOLS)
+        for toolkit, patterns in self._patterns(ARCADE_TOOLS).items():
+            sources.setdefault(toolkit.lower(), []).extend(patterns)
+        return sources
+
+    @cached_property
+    def servers(self) -> list[str]:
+        """The MCP servers among them that `covey.toml` itself declares."""
+        return [name for name in self._patterns(MCP_TOOLS) if not name.startswith(PLUGIN)]
+
+    @cached_property
+    def plugin_tools(self) -> dict[str, list[str]]:
+        return self._patterns(PLUGIN_TOOLS)
+
+    def _patterns(self, form: re.Pattern[str]) -> dict[str, list[str]]:
+        patterns: dict[str, list[str]] = {}
+        for match in filter(None, map(form.fullmatch, self.tools)):
+            patterns.setdefault(match[1], []).append(match[2] or "*")
+        return patterns
 
     @property
     def searches(self) -> int:

@@ -34,6 +34,11 @@ def matches(names: Collection[str], patterns: Collection[str]) -> bool:
     return any(fnmatchcase(name, pattern) for name in names for pattern in patterns)
 
 
+def prefix_of(source: str) -> str:
+    """What the names of a source's tools begin with."""
+    return source.removeprefix(ARCADE).replace("/", "__") + "__"
+
+
 def is_url(text: str, *schemes: str) -> bool:
     try:
         parts = urlsplit(text)
@@ -47,7 +52,12 @@ Age = Annotated[float, Field(gt=0, le=100 * 366 * 86400, allow_inf_nan=False), B
 Goal = Annotated[str, Field(min_length=1, max_length=10_000)]
 Label = Annotated[str, Field(min_length=1, max_length=255), AfterValidator(_printable)]
 FAN_OUT, WEB_SEARCH = "fan_out", "web_search"
-MCP_TOOLS = re.compile(r"mcp:([\w-]+)(?:/(.+))?")
+DEFAULT_ACCOUNT = "default"
+ARCADE, PLUGIN = "arcade:", "plugin/"
+# Each gives a source of tools, and a pattern for those that are allowed from it.
+MCP_TOOLS = re.compile(r"mcp:(plugin/[\w-]+/[\w-]+|[\w-]+)(?:/(.+))?")
+ARCADE_TOOLS = re.compile(r"(arcade:(?=[^/]{1,32}(?:/|$))[A-Za-z0-9]+(?:[_-][A-Za-z0-9]+)*)(?:/(.+))?")
+PLUGIN_TOOLS = re.compile(r"(plugin/[\w-]+)(?:/([^/]+))?")
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
 Name = Annotated[str, Field(pattern=NAME_PATTERN)]
 Count = Annotated[int, Field(strict=True, ge=1, le=1_000_000)]

@@ -84,7 +84,7 @@ def test_a_network_failure_is_not_taken_for_a_revocation(connected, remote):
 def test_switching_account_keeps_the_old_grant_until_the_new_one_works(connected, remote):
     deployment = connected()
     [before] = deployment.client.connections(user="ana").data
-    assert (before.account, before.workspace, before.scopes) == ("ana@example.com", "Acme", ["read"])
+    assert (before.identity, before.workspace, before.scopes) == ("ana@example.com", "Acme", ["read"])
     link = deployment.client.connect("r", user="ana", switch_account=True, return_url="https://app.example/done?a=1")
     remote.account = None
     assert consent(link.url).status_code == 403
@@ -95,7 +95,7 @@ def test_switching_account_keeps_the_old_grant_until_the_new_one_works(connected
     assert [account for _, account in remote.effects] == ["ana@example.com", "unnamed"]
     assert remote.counts["initialize"] == 2  # The old account's session is not the new one's.
     after = deployment.client.connection(before.id)
-    assert (after.status, after.account, after.workspace) == ("connected", None, None)
+    assert (after.status, after.identity, after.workspace) == ("connected", None, None)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,8 @@ from fastapi import APIRouter, Request
 from covey.connections.links import AHEAD_OF_TIME_SECONDS
 from covey.fields import Label
 from covey.store import connections
-from covey.types import Connection, ConnectionRequest, ConnectLink, Page
+from covey.types import Page
+from covey.types.connections import Connection, ConnectionRequest, ConnectLink
 from covey_api.access import caller_of
 from covey_api.bodies import documented, read_body
 from covey_api.queries import Cursor, Limit
@@ -23,7 +24,14 @@ async def create_link(request: Request) -> ConnectLink:
     invitation = await services.consent.invitation(caller_of(request).tenant, body)
     expires_at = datetime.now(UTC) + timedelta(seconds=AHEAD_OF_TIME_SECONDS)
     url = await services.links.url_of(await services.links.invite(invitation))
-    return ConnectLink(id=invitation.connection, server=body.server, user=body.user, url=url, expires_at=expires_at)
+    return ConnectLink(
+        id=invitation.connection,
+        server=body.server,
+        user=body.user,
+        account=body.account,
+        url=url,
+        expires_at=expires_at,
+    )
 
 
 @router.get("")
@@ -38,7 +46,7 @@ async def list_connections(
     services, tenant = services_of(request), caller_of(request).tenant
     where = {"user_id": user, "server": server}
     if user is not None and server in services.config.mcp:  # By its URL, whatever it was called at the time.
-        where = {"id": services.consent.id_of(tenant, user or None, server)}
+        where = {"family": services.consent.id_of(tenant, user or None, server)}
     rows = await connections.list_connections(services.store, tenant, limit + 1, cursor, **where)
     data = await asyncio.gather(*map(services.consent.describe, rows[:limit]))
     return Page(data=data, next_cursor=data[-1].id if len(rows) > limit else None)

@@ -7,7 +7,8 @@ from covey.errors import ApiError
 from covey.fields import Label
 from covey.signals import Topic
 from covey.store import health, leases
-from covey.types import Page, Server
+from covey.types import Page
+from covey.types.connections import Server
 from covey_api.access import caller_of
 from covey_api.services import services_of
 
@@ -25,7 +26,7 @@ async def list_servers(request: Request, user: Label | None = None) -> Page[Serv
     return Page(data=[seen[name][0] if name in seen else Server(name=name, user=user) for name in names])
 
 
-@router.post("/{name}/check")
+@router.post("/{name:path}/check")
 async def check_server(request: Request, name: str, user: Label | None = None) -> Server:
     """Have a worker list the server's tools now."""
     services, tenant = services_of(request), caller_of(request).tenant

@@ -11,7 +11,7 @@ from covey.errors import CoveyError
 from covey_cli.output import FAILED, Json, User, brief, note, plain, print_json, print_table
 
 if TYPE_CHECKING:
-    from covey.types import Connection, Server
+    from covey.types.connections import Connection, Server
 
 app = typer.Typer(help="Connect and inspect MCP servers.", no_args_is_help=True)
 
@@ -105,5 +105,5 @@ def _health(report: "Server") -> str:
 
 
 def _standing(connection: "Connection") -> str:
-    facts = {"as": connection.account, "in": connection.workspace, "with scopes": " ".join(connection.scopes)}
+    facts = {"as": connection.identity, "in": connection.workspace, "with scopes": " ".join(connection.scopes)}
     return " ".join([connection.status, *(f"{word} {brief(fact, 200)}" for word, fact in facts.items() if fact)])

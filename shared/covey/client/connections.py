@@ -4,7 +4,9 @@ from typing import Any
 
 from covey.client.duality import operation
 from covey.client.exchange import Exchange, segment
-from covey.types import Connection, ConnectLink, Page, Server, Wait
+from covey.fields import DEFAULT_ACCOUNT
+from covey.types import Page, Wait
+from covey.types.connections import Connection, ConnectLink, Server
 
 
 class ConnectionOperations(Exchange):
@@ -39,10 +41,22 @@ class ConnectionOperations(Exchange):
 
     @operation
     async def connect(
-        self, server: str, *, user: str | None = None, return_url: str | None = None, switch_account: bool = False
+        self,
+        server: str,
+        *,
+        user: str | None = None,
+        account: str = DEFAULT_ACCOUNT,
+        return_url: str | None = None,
+        switch_account: bool = False,
     ) -> ConnectLink:
-        """A link on which the user connects an MCP server."""
-        body = {"server": server, "user": user, "return_url": return_url, "switch_account": switch_account}
+        """A link on which the user connects an MCP server. `account` is a name of your choice, for one of several."""
+        body = {
+            "server": server,
+            "user": user,
+            "account": account,
+            "return_url": return_url,
+            "switch_account": switch_account,
+        }
         return await self._call(ConnectLink, "POST", "/v1/connections", body)
 
     @operation

@@ -6,13 +6,15 @@ from typing import Self
 
 from pydantic import ValidationError, model_validator
 
+from covey.config import plugins as installed
 from covey.config.automation import RetentionConfig, ScheduleConfig, WebhookConfig
 from covey.config.budgets import BudgetConfig
-from covey.config.servers import ServerConfig, ServerName
+from covey.config.servers import ArcadeConfig, ServerConfig, ServerName
 from covey.config.tables import (
     DEFAULT_QUEUE,
     DEFAULT_TENANT,
     AgentConfig,
+    Granted,
     ModelConfig,
     Price,
     Table,
@@ -20,7 +22,7 @@ from covey.config.tables import (
 )
 from covey.config.variables import expand
 from covey.errors import ConfigError, describe_problems
-from covey.fields import FAN_OUT, Name
+from covey.fields import ARCADE, FAN_OUT, PLUGIN, Name, prefix_of
 from covey.types.sessions import Source
 
 __all__ = [
@@ -42,6 +44,9 @@ class Config(Table):
     models: dict[Name, ModelConfig] = {}
     budgets: dict[Name, BudgetConfig] = {}
     mcp: dict[ServerName, ServerConfig] = {}
+    """Once validated, it also has the servers of plugins, as `plugin/NAME/SERVER`."""
+    arcade: ArcadeConfig | None = None
+    plugins: dict[ServerName, Granted] = {}
     agents: dict[Name, AgentConfig] = {"default": AgentConfig(tools=[FAN_OUT])}
     schedules: dict[Name, ScheduleConfig] = {}
     webhooks: dict[Name, WebhookConfig] = {}
@@ -49,6 +54,14 @@ class Config(Table):
 
     def receivers(self, tenant: str, event: str) -> list[str]:
         return [name for name, webhook in self.webhooks.items() if webhook.wants(tenant, event)]
+
+    @property
+    def takes_consent(self) -> bool:
+        """Whether a user may ever be sent a connect link."""
+        return self.arcade is not None or any(server.needs_consent for server in self.mcp.values())
+
+    def takes_accounts(self, tenant: str, name: str) -> bool:
+        return name in self.mcp and self.mcp[name].needs_consent and self.mcp[name].granted_to(tenant)
 
     @property
     def queues(self) -> list[str]:
@@ -65,6 +78,26 @@ class Config(Table):
         return chain
 
     @model_validator(mode="after")
+    def _add_servers_of_plugins(self) -> Self:
+        for name, grant in self.plugins.items():
+            for server, table in installed.load(name).servers.items():
+                self.mcp[f"{PLUGIN}{name}/{server}"] = table.model_copy(update={"tenants": grant.tenants})
+        return self
+
+    def _check_sources(self, key: str, agent: AgentConfig) -> None:
+        definition, prefixes = agent.definition, dict[str, str]()
+        if unknown := set(definition.servers) - set(self.mcp):
+            raise ValueError(f"{key}.tools: there is no server {min(unknown)!r} under [mcp]")
+        for source in definition.sources:
+            if source.startswith(ARCADE) and self.arcade is None:
+                raise ValueError(f"{key}.tools: {source!r} needs an [arcade] table")
+            if (other := prefixes.setdefault(prefix_of(source), source)) != source:
+                raise ValueError(f"{key}.tools: {other!r} and {source!r} would share tool names. Rename the server")
+        for name in (*definition.sources, *definition.plugin_tools, *agent.hooks):
+            if name.startswith(PLUGIN) and (plugin := name.split("/")[1]) not in self.plugins:
+                raise ValueError(f"{key}: {name!r} needs a [plugins.{plugin}] table, which enables the plugin")
+
+    @model_validator(mode="after")
     def _references_resolve(self) -> Self:
         models = [(f"models.{name}.fallback", model.fallback) for name, model in self.models.items()]
         for name, agent in self.agents.items():
@@ -74,8 +107,7 @@ class Config(Table):
             models += [(f"agents.{name}.models", model) for model in agent.models]
             if unknown := set(agent.subagents) - set(self.agents):
                 raise ValueError(f"agents.{name}.subagents: there is no agent {min(unknown)!r}")
-            if unknown := set(agent.definition.servers) - set(self.mcp):
-                raise ValueError(f"agents.{name}.tools: there is no server {min(unknown)!r} under [mcp]")
+            self._check_sources(f"agents.{name}", agent)
         for name, schedule in self.schedules.items():
             if schedule.agent not in self.agents:
                 raise ValueError(f"schedules.{name}.agent: there is no agent {schedule.agent!r}")

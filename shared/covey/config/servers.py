@@ -1,4 +1,4 @@
-"""The tables of `covey.toml` for MCP servers."""
+"""The tables of `covey.toml` for MCP servers and Arcade."""
 
 import re
 from decimal import Decimal
@@ -16,7 +16,11 @@ from covey.fields import Count, Duration, is_url
 def _server_name(name: str) -> str:
     # Never two underscores together, so that `server__tool` splits in only one way.
     if not re.fullmatch(r"(?=.{1,32}$)[A-Za-z0-9]+([_-][A-Za-z0-9]+)*", name):
-        raise ValueError("a server's name has up to 32 letters and digits, with single `_` or `-` between them")
+        raise ValueError(
+            "a server's name, like a plugin's, has up to 32 letters and digits, with single `_` or `-` between them"
+        )
+    if name == "plugin":
+        raise ValueError("this name is reserved")
     return name
 
 
@@ -46,7 +50,28 @@ class OAuthConfig(Table):
         return self
 
 
-class ServerConfig(Granted):
+class SourceConfig(Granted):
+    max_concurrency: Count | None = None
+    price_per_call: Annotated[Decimal, Field(ge=0, le=1_000_000)] | None = None
+    connect_timeout: Duration = 60
+    retry_for: Duration = 300
+
+
+class ArcadeConfig(SourceConfig):
+    api_key: str = Field(default="${ARCADE_API_KEY}", min_length=1, repr=False)
+    base_url: str = Field(default="https://api.arcade.dev", repr=False)
+
+    def resolved(self) -> tuple[str, str]:
+        """The URL and the key, which is masked from now on."""
+        url, key = expand(self.base_url, "arcade.base_url"), expand(self.api_key, "arcade.api_key")
+        redaction.remember(key)
+        if not is_url(url, "http", "https"):
+            raise ConfigError("arcade.base_url must look like https://host.")
+        return url, key
+
+
+class ServerConfig(SourceConfig):
+    description: str | None = Field(default=None, max_length=1000)
     url: str | None = Field(default=None, repr=False)
     transport: Literal["http", "sse"] = "http"
     headers: dict[str, str] = Field(default={}, repr=False)
@@ -58,11 +83,8 @@ class ServerConfig(Granted):
     cwd: str | None = None
     shared: bool = False
 
-    max_concurrency: Count | None = None
-    price_per_call: Annotated[Decimal, Field(ge=0, le=1_000_000)] | None = None
-    connect_timeout: Duration = 60
+    elicitation: bool = True
     idle_timeout: Duration = 300
-    retry_for: Duration = 300
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:

@@ -9,12 +9,14 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validat
 
 from covey import text
 from covey.definition import AgentFields, Definition, define
-from covey.fields import FAN_OUT, MCP_TOOLS, WEB_SEARCH, Duration, Label, Name
+from covey.fields import ARCADE_TOOLS, FAN_OUT, MCP_TOOLS, PLUGIN_TOOLS, WEB_SEARCH, Duration, Label, Name
 from covey.money import Cap
 from covey.schemas import check_schema
 
 DEFAULT_TENANT = "default"
 DEFAULT_QUEUE = "default"
+
+_TOOL_FORMS = (MCP_TOOLS, ARCADE_TOOLS, PLUGIN_TOOLS, re.compile(r"(?!arcade:)[\w.]+:[\w.]+"))
 
 Rate = Annotated[Decimal, Field(ge=0, le=1_000_000)]
 Limit = Annotated[int, Field(strict=True, ge=1, le=10**12)]
@@ -90,10 +92,8 @@ class AgentConfig(AgentFields, Granted):
     @classmethod
     def _known_forms(cls, tools: list[str]) -> list[str]:
         for tool in tools:
-            if tool not in (FAN_OUT, WEB_SEARCH) and not (
-                MCP_TOOLS.fullmatch(tool) or re.fullmatch(r"[\w.]+:[\w.]+", tool)
-            ):
-                forms = '"module:function", "mcp:server" or "mcp:server/tools"'
+            if tool not in (FAN_OUT, WEB_SEARCH) and not any(form.fullmatch(tool) for form in _TOOL_FORMS):
+                forms = '"module:function", "mcp:server", "arcade:toolkit" or "plugin/name"'
                 raise ValueError(f'{tool!r} is not "{FAN_OUT}", "{WEB_SEARCH}", {forms}')
         return tools
 

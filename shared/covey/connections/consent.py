@@ -1,7 +1,8 @@
 """A connection's life as the API sees it: invited, consented to, listed and logged out."""
 
+import asyncio
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -10,9 +11,10 @@ from covey.config import ServerConfig
 from covey.connections.links import Invitation
 from covey.connections.providers import account_chooser, identity
 from covey.errors import ApiError, CoveyError, invalid, not_found
-from covey.store import connections
+from covey.fields import ARCADE
+from covey.store import connections, secrets
 from covey.store.database import Record
-from covey.types import Connection, ConnectionRequest
+from covey.types.connections import Connection, ConnectionRequest
 
 if TYPE_CHECKING:  # The SDK takes most of a second to import, which a server without MCP need not spend.
     from mcp.client.oauth import Challenge, Discovery, UserAuth
@@ -28,6 +30,7 @@ class Offer:
 
     tenant: str
     user: str | None
+    account: str
     scopes: list[str]
     discovery: "Discovery"
     auth: "UserAuth"
@@ -52,8 +55,10 @@ class Consent:
         server = self.server(tenant, request.server)
         if not server.needs_consent:
             raise invalid(f"server: {request.server!r} takes no consent from users.", "no_consent_needed")
-        connection = self.id_of(tenant, request.user, request.server)
-        generation = await connections.add_connection(self._store, connection, tenant, request.user, request.server)
+        connection = self.id_of(tenant, request.user, request.server, request.account)
+        generation = await connections.add_connection(
+            self._store, connection, tenant, request.user, request.server, request.account
+        )
         return_url = str(request.return_url) if request.return_url else None
         return Invitation(connection, generation, request.server, {}, return_url, request.switch_account)
 
@@ -62,11 +67,11 @@ class Consent:
 
         row = await self._row(invitation.connection)
         oauth = self._oauth_of(row, invitation.server)
-        auth = oauth.auth(row["tenant"], row["user_id"] or None)
+        auth = oauth.auth(row["tenant"], row["user_id"] or None, row["account"])
         challenge = Challenge(server_url=oauth.url, params=invitation.challenge) if invitation.challenge else None
         wanted = await connections.wanted_scopes(self._store, invitation.connection, invitation.generation)
         discovery, scopes = await oauth.preview(auth, challenge, wanted)
-        return Offer(row["tenant"], row["user_id"] or None, scopes, discovery, auth, challenge, wanted)
+        return Offer(row["tenant"], row["user_id"] or None, row["account"], scopes, discovery, auth, challenge, wanted)
 
     async def start(self, invitation: Invitation, browser: str) -> tuple[str, str]:
         """Returns the address of the provider's consent screen, and the `state` that it will send back."""
@@ -106,7 +111,7 @@ class Consent:
             tokens, status = (await auth.get_tokens(), await auth.status()) if auth else (None, None)
         if tokens and status:
             fields |= {"status": _STATUS[status.state], "scopes": status.scopes}
-            fields["account"], fields["workspace"] = identity(tokens.extra)
+            fields["identity"], fields["workspace"] = identity(tokens.extra)
         return Connection.model_validate(fields)
 
     async def log_out(self, tenant: str, connection: str) -> Connection:
@@ -116,25 +121,43 @@ class Consent:
         await connections.advance_connection(self._store, connection, connected=False)
         return (await self.get(tenant, connection)).model_copy(update={"revoked": revoked})
 
+    async def forget_user(self, tenant: str, user: str) -> int:
+        """Delete the tokens of all of a user's accounts, revoking those that can be. Returns how many there were."""
+
+        async def end(row: Record) -> None:
+            with suppress(CoveyError), _as_api_error():  # Tokens that cannot be read are deleted all the same.
+                if auth := self._auth_if_configured(row):
+                    await auth.delete_tokens()
+            await connections.advance_connection(self._store, row["id"], connected=False)
+
+        rows = await connections.connections_of(self._store, tenant, user)
+        if rows:
+            from covey.connections.oauth import vault_path
+
+            await asyncio.gather(*map(end, rows))
+            await secrets.remove_below(self._store, vault_path(tenant, user))
+        await connections.disown(self._store, tenant, user)
+        return sum(row["connected_at"] is not None and not row["server"].startswith(ARCADE) for row in rows)
+
     async def _row(self, connection: str, tenant: str | None = None) -> Record:
         row = await connections.read_connection(self._store, connection)
-        if row is None or tenant not in (None, row["tenant"]):
+        if row is None or tenant not in (None, row["tenant"]) or row["server"].startswith(ARCADE):
             raise not_found("connection", connection)
         return row
 
-    def id_of(self, tenant: str, user: str | None, name: str) -> str:
-        return connections.connection_id(tenant, user, str(self.server(tenant, name).url))
+    def id_of(self, tenant: str, user: str | None, name: str, account: str | None = None) -> str:
+        return connections.connection_id(tenant, user, str(self.server(tenant, name).url), account)
 
     def _current_name(self, row: Record, known_as: str) -> str | None:
         """A connection belongs to a URL. The operator may have renamed its server, or pointed it elsewhere."""
         tenant, user = row["tenant"], row["user_id"] or None
         offered = [name for name, s in self._backend.config.mcp.items() if s.needs_consent and s.granted_to(tenant)]
-        names = [name for name in offered if self.id_of(tenant, user, name) == row["id"]]
+        names = [name for name in offered if self.id_of(tenant, user, name) == row["family"]]
         return known_as if known_as in names else next(iter(names), None)
 
     def _auth_if_configured(self, row: Record) -> "UserAuth | None":
         name = self._current_name(row, row["server"])
-        return self._oauth_of(row, name).auth(row["tenant"], row["user_id"] or None) if name else None
+        return self._oauth_of(row, name).auth(row["tenant"], row["user_id"] or None, row["account"]) if name else None
 
     def _oauth_of(self, row: Record, known_as: str) -> "ServerOAuth":
         from covey.connections.oauth import ServerOAuth

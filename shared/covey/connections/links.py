@@ -27,6 +27,8 @@ class Invitation:
     challenge: dict[str, str] = field(default_factory=dict)
     return_url: str | None = None
     switch_account: bool = False
+    purpose: str | None = None
+    scopes: list[str] = field(default_factory=list)
 
 
 class Links:
@@ -77,4 +79,5 @@ class Links:
 
 def invitation_of(wait: Record) -> Invitation:
     detail = from_json(wait["detail"])
-    return Invitation(*connections.parse_subject(wait["subject"]), detail["server"], detail["challenge"])
+    asked = {name: detail[name] for name in ("server", "challenge", "purpose", "scopes")}
+    return Invitation(*connections.parse_subject(wait["subject"]), **asked)

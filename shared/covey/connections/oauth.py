@@ -15,6 +15,7 @@ from covey.config import ServerConfig
 from covey.config.servers import OAuthConfig
 from covey.connections.egress import GuardedTransport
 from covey.errors import ConfigError
+from covey.fields import DEFAULT_ACCOUNT
 from covey.text import dump
 from covey.vault import Vault
 
@@ -34,6 +35,15 @@ class _VaultStore:
         self, key: sdk.StoreKey, expected: str | None, value: str | None, ttl: int | None, /
     ) -> bool:
         return await self._vault.compare_and_set(f"oauth/{key}", expected, value, ttl)
+
+
+def _user_id(tenant: str, user: str | None) -> str:
+    return dump([tenant, user])
+
+
+def vault_path(tenant: str, user: str) -> str:
+    """All of a user's tokens and registrations lie below it, whatever the server and the account."""
+    return f"oauth/{sdk.StoreKey.user_prefix(_user_id(tenant, user)).removesuffix('/')}"
 
 
 class ServerOAuth:
@@ -70,10 +80,11 @@ class ServerOAuth:
 
     def owner(self, tenant: str, user: str | None) -> str:
         """The SDK's user id. With client credentials the token is the application's, and everyone shares it."""
-        return "application" if self._config.grant == "client_credentials" else dump([tenant, user])
+        return "application" if self._config.grant == "client_credentials" else _user_id(tenant, user)
 
-    def auth(self, tenant: str, user: str | None) -> sdk.UserAuth:
-        return self.app.auth(self.url, user_id=self.owner(tenant, user))
+    def auth(self, tenant: str, user: str | None, account: str | None = None) -> sdk.UserAuth:
+        named = None if account == DEFAULT_ACCOUNT else account
+        return self.app.auth(self.url, user_id=self.owner(tenant, user), account=named)
 
     async def preview(
         self, auth: sdk.UserAuth, challenge: sdk.Challenge | None, scopes: Sequence[str]

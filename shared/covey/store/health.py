@@ -10,7 +10,7 @@ from covey.store.sql import Query, among
 from covey.store.store import Store
 from covey.store.tables import health
 from covey.store.transaction import Transaction
-from covey.types import Server
+from covey.types.connections import Server
 
 _KEY = ["tenant", "user_id", "server"]
 _untaken = (health.c.taken < health.c.asked, among(health.c.server, "servers"))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from sqlalchemy import bindparam, delete, select, update
 
 from covey.store.database import Record
-from covey.store.sql import Query, among
+from covey.store.sql import Query, among, below
 from covey.store.store import Store
 from covey.store.tables import secrets
 
@@ -23,6 +23,7 @@ _REPLACE = Query(
     .returning(secrets.c.name)
 )
 _REMOVE = Query(delete(secrets).where(*_unchanged).returning(secrets.c.name))
+_REMOVE_BELOW = Query(delete(secrets).where(below(secrets.c.name, bindparam("path", type_=secrets.c.name.type))))
 _PURGE = Query(
     delete(secrets)
     .where(_expired, secrets.c.name.in_(select(secrets.c.name).where(_expired).limit(500)))
@@ -49,6 +50,10 @@ async def swap_secret(store: Store, name: str, old: bytes | None, new: bytes | N
     return bool(
         await store.write(lambda tx: tx.fetch(query, name=name, key=name, old=old, sealed=new, expires_at=expires_at))
     )
+
+
+async def remove_below(store: Store, path: str) -> None:
+    await store.write(lambda tx: tx.fetch(_REMOVE_BELOW, path=path))
 
 
 async def purge_expired_secrets(store: Store) -> bool:

@@ -5,7 +5,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, Generic, Literal, TypeVar
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, HttpUrl, StrictBool
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StrictBool
 
 from covey.fields import Count, Duration, Goal, Label, Name
 from covey.money import Cap, Usd
@@ -56,13 +56,6 @@ class WaitKind(StrEnum):
         return self in (WaitKind.CONNECTION, WaitKind.BUDGET, WaitKind.APPROVAL, WaitKind.INPUT)
 
 
-class ServerStatus(StrEnum):
-    UNKNOWN = "unknown"
-    READY = "ready"
-    AUTHORIZATION_REQUIRED = "authorization_required"
-    ERROR = "error"
-
-
 class CostGroup(StrEnum):
     TENANT = "tenant"
     USER = "user"
@@ -96,7 +89,7 @@ class RunSettings(Body):
     goal: Goal | None = None
     economy: StrictBool | None = None
     finish_by: Duration | AwareDatetime | None = Field(default=None, description="A time, or how long from the start.")
-    accounts: dict[Label, Label] = Field(default_factory=dict, max_length=100, description="By MCP server.")
+    accounts: dict[Label, Name] = Field(default_factory=dict, max_length=100, description="By MCP server.")
     files: list[Label] = Field(default_factory=list, max_length=100)
     metadata: dict[str, Any] = Field(default_factory=dict)
 
@@ -143,6 +136,8 @@ class Wait(Model):
     expires_at: datetime | None = None
     user: str | None = None
     server: str | None = None
+    account: str | None = Field(default=None, description="If the run is bound to one.")
+    purpose: str | None = Field(default=None, description="Why the model asks for the connection, in its own words.")
     scopes: list[str] = Field(default_factory=list)
     url: str | None = Field(default=None, repr=False)
     budget_id: str | None = None
@@ -278,49 +273,6 @@ class Worker(Model):
     concurrency: int
     running: int
     started_at: datetime
-
-
-class ConnectionRequest(Body):
-    server: Label
-    user: Label | None = None
-    return_url: HttpUrl | None = None
-    switch_account: StrictBool = False
-
-
-class ConnectLink(Model):
-    id: str
-    server: str
-    user: str | None
-    url: str = Field(repr=False)
-    expires_at: datetime
-
-
-class Connection(Model):
-    id: str
-    server: str
-    user: str | None
-    status: Literal["connected", "expired", "disconnected"]
-    scopes: list[str] = Field(default_factory=list)
-    account: str | None = None
-    workspace: str | None = None
-    connected_at: datetime | None = None
-    revoked: bool | None = Field(default=None, description="After a delete: whether the provider revoked the tokens.")
-
-
-class ServerTool(Model):
-    name: str
-    server_name: str = Field(description="The server's own name for it, which allow-lists match.")
-    description: str | None
-    idempotent: bool
-
-
-class Server(Model):
-    name: str
-    user: str | None
-    status: ServerStatus = ServerStatus.UNKNOWN
-    error: str | None = None
-    checked_at: datetime | None = None
-    tools: list[ServerTool] = Field(default_factory=list)
 
 
 class Page(Model, Generic[T]):

@@ -4,7 +4,7 @@ import time
 from itertools import takewhile
 
 from covey.journal import ServerFailed, ServerSkipped
-from covey.store.connections import want_connection
+from covey.store.connections import Ask, want_connection
 from covey.store.waits import Want
 from covey.types import WaitKind
 from covey_workers.mcp.pool import Owner
@@ -52,7 +52,9 @@ def _to_consent(stretch: Stretch, server: McpServer, trouble: NeedsConsent) -> P
         if configured and not (challenge and challenge.insufficient_scope)
         else params.get("scope", "").split()
     )
-    return Parked([want_connection(connection, trouble.generation, server.name, params, scopes, agent.wait_timeout)])
+    return Parked(
+        [want_connection(connection, trouble.generation, Ask(None, server.name, scopes, params), agent.wait_timeout)]
+    )
 
 
 def _to_outage(stretch: Stretch, server: McpServer, trouble: ServerDown, listing: bool) -> Parked | Failed | str:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from covey.errors import CoveyError
 from covey.store import Store, health
 from covey.store.database import Unavailable
-from covey.types import Server, ServerStatus, ServerTool
+from covey.types.connections import Server, ServerStatus, ServerTool
 from covey_workers.mcp.names import exposed_name
 from covey_workers.mcp.pool import Owner
 from covey_workers.mcp.results import is_repeatable

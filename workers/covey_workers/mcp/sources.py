@@ -44,7 +44,7 @@ class Sources:
 
     async def list_for(self, stretch: Stretch, name: str) -> Listed | Parked | Failed | str:
         """A string says why the run goes on without the server."""
-        declared, patterns = self._backend.config.mcp.get(name), tuple(stretch.agent.servers[name])
+        declared, patterns = self._backend.config.mcp.get(name), tuple(stretch.agent.sources[name])
         if declared is None or not declared.granted_to(stretch.run.tenant):
             return Failed("config_error", f"This worker's covey.toml gives this tenant no MCP server {name!r}.")
         server = self.server(name)
