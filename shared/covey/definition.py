@@ -29,6 +29,7 @@ class AgentFields(BaseModel):
     entry: Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")] | None = None
     max_steps: Count = 10_000
     economy: bool = False
+    finish_margin: Duration = 900
     model: Label | None = None
     instructions: str | None = None
     tools: list[str] = []

@@ -35,6 +35,8 @@ class Price(Table):
     cache_write: Rate | None = None
     web_search: Rate | None = None
     """USD per search."""
+    batch_factor: Annotated[Decimal, Field(ge=0, le=1)] = Decimal("0.5")
+    """The share of these token prices that the batch API charges."""
 
 
 class ModelConfig(Table):
