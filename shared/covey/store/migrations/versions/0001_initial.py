@@ -31,6 +31,17 @@ def upgrade() -> None:
     )
     op.create_index("api_keys_by_hash", "api_keys", ["hash"], unique=True)
     op.create_table(
+        "authorizations",
+        sa.Column("connection", KEY, nullable=False),
+        sa.Column("generation", sa.Integer(), nullable=False),
+        sa.Column("flows", sa.Text(), nullable=False),
+        sa.Column("asks", sa.Integer(), nullable=False),
+        sa.Column("since", sa.Double(), nullable=False),
+        sa.Column("check_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("connection"),
+    )
+    op.create_index("authorizations_due", "authorizations", ["check_at"], unique=False)
+    op.create_table(
         "batch_rows",
         sa.Column("batch_id", KEY, nullable=False),
         sa.Column("position", sa.Integer(), nullable=False),
@@ -139,6 +150,8 @@ def upgrade() -> None:
     op.create_table(
         "connections",
         sa.Column("id", KEY, nullable=False),
+        sa.Column("family", KEY, nullable=False),
+        sa.Column("account", KEY, nullable=False),
         sa.Column("tenant", KEY, nullable=False),
         sa.Column("user_id", KEY, nullable=False),
         sa.Column("server", KEY, nullable=False),
@@ -147,6 +160,7 @@ def upgrade() -> None:
         sa.Column("connected_at", sa.Double(), nullable=True),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index("connections_by_family", "connections", ["family"], unique=False)
     op.create_index("connections_by_user", "connections", ["tenant", "user_id"], unique=False)
     op.create_index("connections_waking", "connections", ["id"], unique=False, **_where("woken < generation"))
     op.create_table(
