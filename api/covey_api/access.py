@@ -105,7 +105,9 @@ class RequireKey:
         if scope["type"] != "http" or not scope["path"].startswith("/v1"):
             return await self._app(scope, receive, send)
         try:
-            caller = scope["covey.caller"] = await authenticate(self._backend, Headers(scope=scope))
+            if "covey.caller" not in scope:  # The dashboard and /mcp call from within this process, and say for whom.
+                scope["covey.caller"] = await authenticate(self._backend, Headers(scope=scope))
+            caller: Caller = scope["covey.caller"]
             if scope["method"] not in ("GET", "HEAD") and (scope["method"], scope["path"]) not in _CHANGES_NOTHING:
                 caller.require_full_scope()
         except (ApiError, Unavailable) as error:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import bindparam
 
+from covey import metrics
 from covey.errors import ApiError, not_found
 from covey.store import groups, waits
 from covey.store.batches import window
@@ -71,6 +72,7 @@ async def _end_one(
     for wait in open_waits:
         waits.close(tx, run, wait, waits.Outcome.DROPPED)
     tx.announce(run, f"run.{status}", error=error)
+    metrics.RUNS_ENDED.add(status, error.code if error else "")
     tx.effects.settled.append(run.id)
     tally(tx, run, +1)
     if run.is_row:

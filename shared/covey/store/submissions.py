@@ -7,6 +7,7 @@ from typing import Any
 
 from sqlalchemy import bindparam, select
 
+from covey import tracing
 from covey.definition import Definition, Pinned
 from covey.errors import ApiError, invalid
 from covey.ids import new_id
@@ -158,6 +159,7 @@ def create(
         input=dump(new.input),
         files=" ".join(new.files) or None,
         meta=dump(new.metadata),
+        trace=None if run.is_row else tracing.current(),  # A whole batch would be too large for one trace.
         budget=cap,
         stream=new.stream,
         finish_by=new.finish_by,

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 
 from sqlalchemy import bindparam, func, select, update
 
+from covey import metrics
 from covey.journal import RunRequeued
 from covey.store import endings, waits
 from covey.store.database import Record
@@ -51,6 +52,7 @@ async def recover_orphans(store: Store, me: str) -> bool:
             return
         tx.effects.fenced[run.id] = run.epoch
         run.crashes += 1
+        metrics.RECOVERIES.add("worker_lost")
         if run.crashes >= MAX_CRASHES:
             message = f"Its worker died {run.crashes} times before it got through one turn, also when it ran apart."
             await endings.end(tx, run, RunStatus.FAILED, RunError(code="worker_crashed", message=message))
@@ -100,6 +102,7 @@ async def republish(store: Store, queue: str, priority: str, before: float, jobs
 
     async def publish(tx: Transaction, run: RunState, _: Record) -> None:
         if run.queued_at is not None and run.queued_at < before:
+            metrics.RECOVERIES.add("message_lost")
             enqueue(tx, run)
 
     query = _LOST if jobs is None else _LOST_OF_JOBS

@@ -56,6 +56,8 @@ class RunRow(Row, table=True):
     # The ids of its attachments, separated by spaces.
     files: str | None = column(Text)
     meta: str = column(Text)
+    # The span that made it, as a W3C traceparent.
+    trace: str | None = column(Text)
     stream: bool
     queue: str = column(KEY)
     priority: str = column(KEY)
