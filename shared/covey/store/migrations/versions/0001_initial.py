@@ -310,6 +310,7 @@ def upgrade() -> None:
         sa.Column("input", sa.Text(), nullable=False),
         sa.Column("files", sa.Text(), nullable=True),
         sa.Column("meta", sa.Text(), nullable=False),
+        sa.Column("trace", sa.Text(), nullable=True),
         sa.Column("stream", sa.Boolean(), nullable=False),
         sa.Column("queue", KEY, nullable=False),
         sa.Column("priority", KEY, nullable=False),
