@@ -12,7 +12,7 @@ from covey.errors import ApiError, ConfigError, describe_problems, invalid
 from covey.store.database import Unavailable
 from covey.text import scrub
 
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}, 503: {"Retry-After": "1"}}
 
 
 def problem(error: ApiError) -> JSONResponse:

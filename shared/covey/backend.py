@@ -11,6 +11,7 @@ from covey.keys import parse_secret_keys
 from covey.settings import Settings
 from covey.signals import RedisSignals, Signals, Topic
 from covey.store import Store, schema
+from covey.store.shares import Shares
 from covey.store.transaction import Effects
 from covey.vault import Vault
 
@@ -23,6 +24,7 @@ class Backend:
     def __init__(self, settings: Settings, config: Config) -> None:
         self.settings = settings
         self.config = config
+        self.shares = Shares()
         self.store = Store(database_location(settings), self._announce, config.receivers)
         self.public_url = settings.public_url and settings.public_url.rstrip("/")
         """The API sets it if it runs in this process."""
@@ -40,6 +42,10 @@ class Backend:
                 self.signals.send(topic, None)
         if effects.fenced:
             self.signals.send(Topic.FENCED, effects.fenced)
+
+    def serve_one_command(self) -> None:
+        """Runs that no client attends to stay where they are, so they must take no room from those that one does."""
+        self.broker.only_jobs, self.shares.capped = set(), False
 
     def attend_to(self, job_id: str) -> None:
         """A client cares about this tree, session or batch, so a server for one command takes it on."""

@@ -80,7 +80,7 @@ class Broker:
         self._thread.join(2)
 
     def heads(self, queues: Iterable[str]) -> dict[tuple[str, str], float | None]:
-        """When the next message of each queue and priority was queued; None where there is none. Blocks."""
+        """When the next message of each queue and priority was published; None where there is none. Blocks."""
         lanes = [(name, priority) for name in queues for priority in _LEVELS]
         if self._embedded:
             messages = [memory.peek(celery_queue(name), _LEVELS[priority]) for name, priority in lanes]
@@ -91,7 +91,7 @@ class Broker:
                 for name, priority in lanes:
                     pipeline.lindex(f"{celery_queue(name)}{_SEPARATOR}{_LEVELS[priority]}".removesuffix(":0"), -1)
                 messages = [raw and json.loads(raw) for raw in pipeline.execute()]
-        return {lane: m["headers"].get("queued_at") if m else None for lane, m in zip(lanes, messages, strict=True)}
+        return {lane: m["headers"].get("published_at") if m else None for lane, m in zip(lanes, messages, strict=True)}
 
     def _publish_until_closed(self) -> None:
         producer = None
@@ -125,7 +125,7 @@ class Broker:
                     content_encoding="utf-8",
                     exchange="",
                     routing_key=celery_queue(dispatch.queue),
-                    priority=_LEVELS[dispatch.priority],
-                    headers={**headers, "queued_at": dispatch.queued_at},
+                    priority=_LEVELS[dispatch.lane],
+                    headers={**headers, "published_at": dispatch.published_at},
                     correlation_id=task_id,
                 )

@@ -121,6 +121,7 @@ async def retry_run(store: Store, tenant: str, run_id: str) -> None:
             raise not_found("run", run_id)
         if session and session.turns - 1 != run.session_position:
             raise ApiError(409, "not_retryable", f"The session has gone on since {run_id}. Send the message again.")
+        await tx.shares.accept(tx.fetch, tenant)
         revive(tx, run, deadline=None)
         if session:
             line.move_up(tx, session.id)

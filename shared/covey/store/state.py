@@ -51,6 +51,8 @@ class RunState:
     owner: str | None = None
     seq: int = 0
     queued_at: float | None = None
+    published_at: float | None = None
+    lane: str | None = None
     started_at: float | None = None
     finished_at: float | None = None
     deadline: float | None = None

@@ -93,6 +93,7 @@ async def submit(
     """A key that was used before returns the run that it made. `on_id` learns the job's id before it is published."""
 
     async def apply(tx: Transaction) -> str:
+        await tx.shares.accept(tx.fetch, new.tenant)
         run = await place(tx)
         if new.definition.digest not in store.stored_definitions:
             pin(tx, new.definition)

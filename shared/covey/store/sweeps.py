@@ -2,13 +2,13 @@
 number of workers can sweep side by side. Each returns True if there may be more."""
 
 import time
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
-from sqlalchemy import bindparam, func, select, update
+from sqlalchemy import bindparam, select, update
 
 from covey import metrics
 from covey.journal import RunRequeued
-from covey.store import endings, waits
+from covey.store import backlog, endings, waits
 from covey.store.database import Record
 from covey.store.moves import enqueue
 from covey.store.sql import DatabaseTime, Query, among
@@ -24,9 +24,6 @@ MAX_CRASHES = 5
 
 _run = select(runs.c.id, runs.c.parent_id, runs.c.epoch)
 _expired = select(workers.c.id).where(workers.c.expires_at <= DatabaseTime(), workers.c.id != bindparam("me"))
-_in_lane = _run.where(
-    runs.c.queue == bindparam("queue"), runs.c.priority == bindparam("priority"), runs.c.queued_at < bindparam("before")
-).order_by(runs.c.queued_at)
 
 _ORPHANED = Query(_run.where(runs.c.owner.in_(_expired)).limit(BATCH))
 _OVERDUE = Query(
@@ -35,11 +32,6 @@ _OVERDUE = Query(
 _is_due = (wait_rows.c.due_at <= bindparam("now"), waits.OPEN)
 _STILL_DUE = Query(select(wait_rows).where(*_is_due, among(wait_rows.c.id, "ids")))
 _DUE = Query(select(wait_rows.c.id, wait_rows.c.run_id).where(*_is_due).order_by(wait_rows.c.due_at).limit(BATCH))
-_LOST = Query(_in_lane.limit(BATCH))
-_root_id = func.substr(runs.c.path, 1, func.length(runs.c.id), type_=runs.c.id.type)
-_LOST_OF_JOBS = Query(
-    _in_lane.where(among(func.coalesce(runs.c.batch_id, runs.c.session_id, _root_id), "jobs")).limit(BATCH)
-)
 _OWNED = Query(select(runs.c.id, runs.c.epoch).where(runs.c.owner == bindparam("me")))
 _EXPIRE_OTHERS = Query(update(workers).where(workers.c.id != bindparam("me")).values(expires_at=DatabaseTime() - 1.0))
 
@@ -97,17 +89,7 @@ async def fire_due_waits(store: Store) -> bool:
     return len(found) == BATCH
 
 
-async def republish(store: Store, queue: str, priority: str, before: float, jobs: Collection[str] | None) -> bool:
-    """Publish again the runs that have been queued since before a time: all, or those of some trees and batches."""
-
-    async def publish(tx: Transaction, run: RunState, _: Record) -> None:
-        if run.queued_at is not None and run.queued_at < before:
-            metrics.RECOVERIES.add("message_lost")
-            enqueue(tx, run)
-
-    query = _LOST if jobs is None else _LOST_OF_JOBS
-    found = await store.fetch(query, queue=queue, priority=priority, before=before, jobs=list(jobs or ()))
-    return await _each(store, found, publish)
+republish = backlog.republish
 
 
 async def owned_epochs(store: Store, me: str) -> dict[str, int]:

@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, select
 
 from covey.journal import Note
 from covey.store.database import Connection, Record
+from covey.store.shares import Shares
 from covey.store.sql import Params, Query, among, insert_into, update_by_key
 from covey.store.state import COLUMNS, MUTABLE, RunState
 from covey.store.tables import journal, runs
@@ -23,8 +24,8 @@ class Dispatch(NamedTuple):
     job_id: str
     """Its batch or session, or else its root."""
     queue: str
-    priority: str
-    queued_at: float
+    lane: str
+    published_at: float
 
 
 @dataclass
@@ -63,7 +64,7 @@ _mutable = attrgetter(*MUTABLE)
 class Transaction:
     """A run's lock also guards its journal, ledger rows, waits and groups."""
 
-    def __init__(self, connection: Connection, receivers: Receivers) -> None:
+    def __init__(self, connection: Connection, receivers: Receivers, shares: Shares | None = None) -> None:
         self._connection = connection
         self._runs: dict[str, RunState] = {}
         self._created: list[tuple[RunState, Params]] = []
@@ -76,6 +77,7 @@ class Transaction:
         """Other locked rows, which `locks.py` looks after."""
         self.pinned: set[str] = set()
         self.receivers = receivers
+        self.shares = shares or Shares()
         self._remembered: dict[tuple[Any, ...], Sequence[Record]] = {}
         self.effects = Effects()
         self.now = time.time()

@@ -22,7 +22,17 @@ class RunRow(Row, table=True):
         ),
         Index("runs_by_tenant", "tenant", "id"),
         partial("runs_by_key", "tenant", "idempotency_key", where="idempotency_key IS NOT NULL", unique=True),
-        partial("runs_queued", "queue", "priority", "queued_at", where="queued_at IS NOT NULL"),
+        partial("runs_by_user", "tenant", "user_id", "id", where="user_id IS NOT NULL"),
+        partial(
+            "runs_unanswered", "tenant", "id", where="error IS NOT NULL AND parent_id IS NULL AND batch_id IS NULL"
+        ),
+        partial("runs_queued", "tenant", "queue", "priority", "queued_at", where="queued_at IS NOT NULL"),
+        partial("runs_published", "queue", "lane", "published_at", where="published_at IS NOT NULL"),
+        partial(
+            "runs_held_back",
+            *("queue", "tenant", "priority", "queued_at", "id"),
+            where="queued_at IS NOT NULL AND published_at IS NULL",
+        ),
         partial("runs_running", "owner", where="owner IS NOT NULL"),
         partial("runs_due", "deadline", where="deadline IS NOT NULL AND finished_at IS NULL"),
         partial("runs_by_parent", "parent_id", "id", where="parent_id IS NOT NULL"),
@@ -91,6 +101,10 @@ class RunRow(Row, table=True):
     owner: str | None = column(KEY)
     seq: int
     queued_at: float | None = column(Double)
+    # Set while the broker should have a message for it, which outlasts a cancel. A queued run without is held back.
+    published_at: float | None = column(Double)
+    # The priority of that message.
+    lane: str | None = column(KEY)
     started_at: float | None = column(Double)
     finished_at: float | None = column(Double)
     deadline: float | None = column(Double)

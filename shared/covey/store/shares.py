@@ -1,0 +1,132 @@
+"""Each tenant's share of the broker and of the backlog.
+
+Nothing here is a counter that a crash could leave wrong. A process counts rows, and goes by that count for a moment.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, Integer, bindparam, func, select
+
+from covey.config.tenants import TenantConfig, limits_by_tenant
+from covey.errors import ApiError
+from covey.store.database import Record
+from covey.store.sql import Query
+from covey.store.state import TRASH
+from covey.store.tables import runs
+from covey.types import Priority
+
+Fetch = Callable[..., Awaitable[Sequence[Record]]]
+
+_TRUSTED_FOR, _FULL_FOR = 1, 0.1
+
+
+class Flow(NamedTuple):
+    """The runs that share one cap, and keep their order."""
+
+    queue: str
+    tenant: str
+    priority: str
+
+
+class Room(NamedTuple):
+    messages: int
+    lane: str
+    """The priority that they get in the broker."""
+
+
+@dataclass(slots=True)
+class _Credit:
+    left: int
+    until: float
+    empty_until: float
+    """Before this time, nobody counts again just because nothing is left."""
+    lane: str = ""
+
+
+HELD_BACK = (runs.c.queued_at.is_not(None), runs.c.published_at.is_(None))
+IN_FLOW = tuple(runs.c[name] == bindparam(name) for name in Flow._fields)
+
+
+def _count(*conditions: ColumnElement[bool]) -> Query:
+    found = select(runs.c.queued_at).where(*conditions).limit(bindparam("most", type_=Integer))
+    return Query(select(func.count()).select_from(found.subquery()))
+
+
+_BACKLOG = _count(runs.c.tenant == bindparam("tenant"), runs.c.queued_at.is_not(None))
+_AHEAD = _count(*IN_FLOW, *HELD_BACK, runs.c.queued_at < bindparam("since"))
+_by_flow = select(runs.c.tenant, runs.c.priority, func.count()).group_by(runs.c.tenant, runs.c.priority)
+_PUBLISHED = Query(_by_flow.where(runs.c.queue == bindparam("queue"), runs.c.published_at.is_not(None)))
+_RUNNING = Query(_by_flow.where(runs.c.queue == bindparam("queue"), runs.c.owner.is_not(None)))
+
+
+class Shares:
+    def __init__(self, tables: Mapping[str, TenantConfig] | None = None) -> None:
+        self._limits = limits_by_tenant(tables or {})
+        self._publishing: dict[Flow, _Credit] = {}
+        self._accepting: dict[str, _Credit] = {}
+        self.capped = tables is not None
+        """Otherwise every run is published at once."""
+
+    def _limits_of(self, tenant: str) -> TenantConfig:
+        return self._limits.get(tenant) or self._limits["*"]
+
+    def take(self, flow: Flow) -> str | None:
+        """The lane for one more message, if the last count left room for it."""
+        if not self.capped:
+            return flow.priority
+        if (credit := self._publishing.get(flow)) and credit.left and credit.until > time.monotonic():
+            credit.left -= 1
+            return credit.lane
+        return None
+
+    async def grant(self, fetch: Fetch, flow: Flow, wanted: int, since: float) -> Room:
+        """Room for some of the runs that were queued at `since`. Earlier ones that are held back keep theirs."""
+        if (credit := self._publishing.get(flow)) and credit.empty_until > time.monotonic():
+            return Room(0, flow.priority)
+        free, lane = await self.room(fetch, flow)
+        if free:
+            free -= (await fetch(_AHEAD, **flow._asdict(), since=since, most=free))[0][0]
+        # Other processes see the same room, so only a part of it is kept for later.
+        left, now = min(max(0, free - wanted), self._limits_of(flow.tenant).max_published // 4), time.monotonic()
+        self._publishing[flow] = _Credit(left, now + _TRUSTED_FOR, now + _FULL_FOR * (wanted > free), lane)
+        return Room(min(free, wanted), lane)
+
+    async def room(self, fetch: Fetch, flow: Flow) -> Room:
+        cap = self._limits_of(flow.tenant).max_published
+        if not self.capped:
+            return Room(cap, flow.priority)
+        published = {(tenant, priority): n for tenant, priority, n in await fetch(_PUBLISHED, queue=flow.queue)}
+        free = max(0, cap - published.get((flow.tenant, flow.priority), 0))
+        rivals = {tenant for tenant, _ in published} - {flow.tenant, TRASH}
+        yields = free and rivals and flow.priority != Priority.LOW and await _has_its_share(fetch, flow, rivals)
+        return Room(free, Priority.LOW if yields else flow.priority)
+
+    async def accept(self, fetch: Fetch, tenant: str) -> None:
+        """Count one more run, or refuse it."""
+        limit, credit, now = self._limits_of(tenant).max_backlog, self._accepting.get(tenant), time.monotonic()
+        if credit is None or now >= (credit.until if credit.left else credit.empty_until):
+            [(backlog,)] = await fetch(_BACKLOG, tenant=tenant, most=limit)
+            # A long backlog is slow to count, and a flood must not make that the writer's main work.
+            pause = min(_TRUSTED_FOR, backlog / 100_000)
+            credit = self._accepting[tenant] = _Credit(limit - backlog, now + _TRUSTED_FOR, now + pause)
+        if not credit.left:
+            detail = f"The tenant has {limit:,} runs that wait for a worker, which is its limit (max_backlog)."
+            raise ApiError(429, "backlog_full", f"{detail} Try again when some have started.")
+        credit.left -= 1
+
+
+async def _has_its_share(fetch: Fetch, flow: Flow, rivals: set[str]) -> bool:
+    """Whether this priority has already won the tenant an equal part of the busy slots.
+
+    The broker's priorities are strict, so a tenant that never ran out of urgent runs would shut the others out.
+    """
+    running: Counter[str] = Counter()
+    won = 0
+    for tenant, priority, count in await fetch(_RUNNING, queue=flow.queue):
+        running[tenant] += count
+        won += count * (tenant == flow.tenant and priority in (Priority.HIGH, flow.priority))
+    return won > 0 and won * len({*running, *rivals}) >= running.total()
