@@ -336,6 +336,8 @@ def upgrade() -> None:
         sa.Column("owner", KEY, nullable=True),
         sa.Column("seq", sa.Integer(), nullable=False),
         sa.Column("queued_at", sa.Double(), nullable=True),
+        sa.Column("published_at", sa.Double(), nullable=True),
+        sa.Column("lane", KEY, nullable=True),
         sa.Column("started_at", sa.Double(), nullable=True),
         sa.Column("finished_at", sa.Double(), nullable=True),
         sa.Column("deadline", sa.Double(), nullable=True),
@@ -381,6 +383,7 @@ def upgrade() -> None:
         "runs_by_session", "runs", ["session_id", "session_position"], unique=False, **_where("session_id IS NOT NULL")
     )
     op.create_index("runs_by_tenant", "runs", ["tenant", "id"], unique=False)
+    op.create_index("runs_by_user", "runs", ["tenant", "user_id", "id"], unique=False, **_where("user_id IS NOT NULL"))
     op.create_index(
         "runs_due", "runs", ["deadline"], unique=False, **_where("deadline IS NOT NULL AND finished_at IS NULL")
     )
@@ -388,6 +391,13 @@ def upgrade() -> None:
         "runs_fired", "runs", ["schedule_id"], unique=False, **_where("schedule_id IS NOT NULL AND finished_at IS NULL")
     )
     op.create_index("runs_held", "runs", ["group_id", "id"], unique=False, **_where("status = 'held'"))
+    op.create_index(
+        "runs_held_back",
+        "runs",
+        ["queue", "tenant", "priority", "queued_at", "id"],
+        unique=False,
+        **_where("queued_at IS NOT NULL AND published_at IS NULL"),
+    )
     op.create_index(
         "runs_in_line",
         "runs",
@@ -399,9 +409,23 @@ def upgrade() -> None:
         "runs_in_window", "runs", ["batch_id"], unique=False, **_where("batch_id IS NOT NULL AND finished_at IS NULL")
     )
     op.create_index(
-        "runs_queued", "runs", ["queue", "priority", "queued_at"], unique=False, **_where("queued_at IS NOT NULL")
+        "runs_published", "runs", ["queue", "lane", "published_at"], unique=False, **_where("published_at IS NOT NULL")
+    )
+    op.create_index(
+        "runs_queued",
+        "runs",
+        ["tenant", "queue", "priority", "queued_at"],
+        unique=False,
+        **_where("queued_at IS NOT NULL"),
     )
     op.create_index("runs_running", "runs", ["owner"], unique=False, **_where("owner IS NOT NULL"))
+    op.create_index(
+        "runs_unanswered",
+        "runs",
+        ["tenant", "id"],
+        unique=False,
+        **_where("error IS NOT NULL AND parent_id IS NULL AND batch_id IS NULL"),
+    )
     op.create_table(
         "schedules",
         sa.Column("id", KEY, nullable=False),
