@@ -9,7 +9,19 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from covey.backend import Backend
 from covey.redaction import describe
 from covey.signals import Topic
-from covey.store import audits, connections, deliveries, health, leases, retention, secrets, sweeps, topups, trash
+from covey.store import (
+    audits,
+    backlog,
+    connections,
+    deliveries,
+    health,
+    leases,
+    retention,
+    secrets,
+    sweeps,
+    topups,
+    trash,
+)
 from covey.store.batches import controls
 from covey.store.leases import Registration
 from covey.store.schedules import firing
@@ -53,6 +65,7 @@ class Housekeeping:
             _every(0.5, lambda: sweeps.end_overdue_runs(store)),
             _every(1, self._recover_orphans),
             _every(1 if self._backend.settings.cluster else 0.5, self._republish_lost),
+            _every(0.25, self._release_held_back),
             _every(2, self._drop_fenced),
             _every(3600, lambda: leases.forget_old_workers(store)),
             _every(3600, lambda: secrets.purge_expired_secrets(store)),
@@ -69,8 +82,12 @@ class Housekeeping:
     async def _recover_orphans(self) -> bool:
         return self._heartbeat.may_judge_others() and await sweeps.recover_orphans(self._backend.store, self._worker.id)
 
+    async def _release_held_back(self) -> bool:
+        backend = self._backend
+        return await backlog.release(backend.store, backend.shares, self._worker.queues, backend.broker.only_jobs)
+
     async def _republish_lost(self) -> bool:
-        """The broker is first in, first out, so a run queued before the message at its head is not in it.
+        """The broker is first in, first out, so a run published before the message at its head is not in it.
 
         A republished run goes to the back, and is not looked at again until the head has passed it.
         """
@@ -80,7 +97,7 @@ class Housekeeping:
             before = min(head or now, now) - _IN_TRANSIT  # The head may come from a machine whose clock is ahead.
             if not backend.settings.cluster:
                 before = max(before, self._worker.started_at)  # The memory transport began empty.
-            more |= await sweeps.republish(backend.store, queue, priority, before, backend.broker.only_jobs)
+            more |= await backlog.republish(backend.store, queue, priority, before, backend.broker.only_jobs)
         return more
 
     async def _audit_budgets(self) -> None:

@@ -91,8 +91,10 @@ async def claim_run(store: Store, run_id: str, worker_id: str) -> Claim | None:
     """None if there is nothing to do, as on a duplicate delivery."""
 
     async def apply(tx: Transaction) -> Claim | None:
-        run = await tx.run(run_id)
-        if run is None or run.status != RunStatus.QUEUED:
+        if (run := await tx.run(run_id)) is None:
+            return None
+        run.published_at = None
+        if run.status != RunStatus.QUEUED:
             return None
         if run.overdue(tx.now):
             await endings.time_out(tx, run)

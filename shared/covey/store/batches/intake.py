@@ -82,6 +82,7 @@ async def forget_fingerprint(store: Store, batch_id: str) -> None:
 
 async def begin(store: Store, tenant: str, name: str | None, content: str, plan: plans.Plan) -> str:
     async def apply(tx: Transaction) -> str:
+        await tx.shares.accept(tx.fetch, tenant)
         batch = BatchState(new_id("batch"), tenant, content, plans.keep(tx, plan), new_mark_at=tx.now)
         blank = dict.fromkeys(("idempotency_key", "request_digest", "fingerprint"))
         tx.insert(_INSERT, {**vars(batch), **blank, "name": name, "created_at": tx.now})
