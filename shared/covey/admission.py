@@ -30,6 +30,8 @@ def admit(config: Config, tenant: str, request: RunRequest, *, budgeted: bool = 
         asked, limit = getattr(request, field), getattr(agent, field)
         if asked and limit and asked > limit:
             raise invalid(f"{field}: the agent's limit is {limit:g}, and a request may only lower it.")
+    if unknown := [name for name in request.accounts if not config.takes_accounts(tenant, name)]:
+        raise invalid(f"accounts: there is no MCP server {unknown[0]!r} that users connect to.")
     require_small(metadata=request.metadata, output_schema=request.output_schema)
     if request.start_at and request.start_at.timestamp() > time.time() + _FURTHEST_START:
         raise invalid("start_at: must be within ten years.")

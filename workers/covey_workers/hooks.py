@@ -8,6 +8,7 @@ from functools import cache, partial
 from pkgutil import resolve_name
 from typing import Any
 
+from covey.config.plugins import hooks_path
 from covey.errors import ConfigError, CoveyError
 from covey.hooks import Allow, Completion, Deny, Handle, Rewrite, ToolUse
 from covey.ids import call_id
@@ -40,7 +41,7 @@ class _Crashed(CoveyError):
 def load_hooks(path: str) -> dict[str, Callable[..., Any]]:
     """From a module, a class or an object that has functions of these names, or from one such function."""
     try:
-        found = resolve_name(path)
+        found = resolve_name(hooks_path(path))
         holder = found() if inspect.isclass(found) else found
         named = (
             {holder.__name__: holder}

@@ -30,7 +30,7 @@ async def run_calls(stretch: Stretch, toolbox: Toolbox) -> Parked | Failed | Non
                 ready.append(verdict)
             case Result():
                 record_result(stretch, call, verdict)
-            case Parked():
+            case Parked() | Failed():
                 unfinished.append(verdict)
     if not ready:
         return combined(unfinished)
@@ -59,7 +59,7 @@ async def run_calls(stretch: Stretch, toolbox: Toolbox) -> Parked | Failed | Non
     return combined(unfinished)
 
 
-async def _reviewed(stretch: Stretch, toolbox: Toolbox, call: Call) -> Cleared | Result | Parked:
+async def _reviewed(stretch: Stretch, toolbox: Toolbox, call: Call) -> Cleared | Result | Parked | Failed:
     try:
         return await review(stretch, toolbox, call)
     except (ToolError, ValidationError) as error:
