@@ -33,10 +33,10 @@ _FORKS.set_forkserver_preload(["tests.harness.preload"])
 class Process:
     """`covey ARGUMENTS`, forked from a process that has done the imports, which would take most of the suite's time."""
 
-    def __init__(self, arguments, folder, environment, number):
+    def __init__(self, arguments, folder, environment, number, run=run_covey):
         self.args, self.log_path = arguments, folder / f"{arguments[0]}-{number}.log"
         self.log_path.touch()
-        self._process = _FORKS.Process(target=run_covey, args=(arguments, folder, environment, self.log_path))
+        self._process = _FORKS.Process(target=run, args=(arguments, folder, environment, self.log_path))
         self._process.start()
         self.pid = self._process.pid
 

@@ -21,8 +21,8 @@ class ScriptedModel(LoopbackServer):
     Point a model at it with `model = "openai-chat:NAME"` and `base_url` set to its `url`.
     """
 
-    def __init__(self, script: Script, *, port: int = 0, record: bool = True) -> None:
-        super().__init__(port=port)
+    def __init__(self, script: Script, *, host: str = "127.0.0.1", port: int = 0, record: bool = True) -> None:
+        super().__init__(host=host, port=port)
         self.script = script
         self.requests: list[Request] = []
         self.billed: list[tuple[Request, Tokens]] = []
