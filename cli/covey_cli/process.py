@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import logging
 import resource
 import signal
 import socket
@@ -12,14 +11,15 @@ from dataclasses import dataclass, field
 
 import uvloop
 
+from covey import logs, tracing
 from covey.address import Address
 from covey.admission import admit
 from covey.backend import open_backend
 from covey.config import Config, load_config
 from covey.errors import ApiError, ConfigError
 from covey.keys import SHORTEST_API_KEY, parse_secret_keys
-from covey.redaction import RedactingFormatter
 from covey.settings import Settings
+from covey.store.counters import saving_counts
 from covey.store.schedules.controls import sync_with_config
 from covey.store.schedules.launch import request_of
 from covey_cli import folder
@@ -31,6 +31,8 @@ class WorkerPlan:
     """None for every queue that the config names."""
     concurrency: int
     drain_timeout: float
+    probes: socket.socket | None = None
+    """Where it answers health checks."""
 
 
 @dataclass
@@ -57,11 +59,17 @@ class Process:
         uvloop.run(main())
 
     async def run(self) -> None:
+        with tracing.configured(
+            "covey" if not self.settings.cluster else "covey-worker" if self.worker else "covey-api"
+        ):
+            await self._run()
+
+    async def _run(self) -> None:
         settings = self.settings
         check_keys(settings, api=self.listener is not None)
         settings.remember_secrets()
         config = config_of(settings)
-        async with open_backend(settings, config) as backend:
+        async with open_backend(settings, config) as backend, saving_counts(backend.store):
             worker = app = address = None
             if plan := self.worker:
                 from covey_workers.worker import Worker
@@ -70,16 +78,23 @@ class Process:
                 queues = plan.queues or config.queues
                 worker = Worker(backend, queues, plan.concurrency, load=not self.temporary)
             if self.listener:
+                from covey_api.observing import Observed
                 from covey_api.server import create_app, serve
 
                 app, address = (
                     create_app(backend, url_of(self.listener)),
                     Address(url_of(self.listener), str(settings.api_key), self.temporary),
                 )
+                app.add_middleware(Observed)
             await backend.signals.start()
             await sync_with_config(backend.store, config)
             _tune()
             with ExitStack() as stack:
+                if worker and plan and plan.probes:
+                    from covey_workers.probes import answering
+
+                    probes = {"/healthz": worker.why_not_alive, "/readyz": worker.why_not_ready}
+                    stack.enter_context(answering(plan.probes, probes))
 
                 def ready() -> None:
                     if address and not settings.cluster:
@@ -118,7 +133,12 @@ def check_keys(settings: Settings, *, api: bool) -> None:
     if missing := [name for name, key in needed.items() if key is None]:
         raise ConfigError(f"Cluster mode needs {' and '.join(missing)}. `covey keygen` makes the keys.")
     parse_secret_keys(str(settings.secret_key))
-    if api and len(str(settings.api_key)) < SHORTEST_API_KEY:
+    if api:
+        check_api_key(settings)
+
+
+def check_api_key(settings: Settings) -> None:
+    if len(settings.api_key or "") < SHORTEST_API_KEY:
         raise ConfigError(f"COVEY_API_KEY must have at least {SHORTEST_API_KEY} characters. `covey keygen` makes one.")
 
 
@@ -138,12 +158,7 @@ def url_of(listener: socket.socket) -> str:
 
 
 def start_logging(level: int) -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(RedactingFormatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
-    logging.basicConfig(level=logging.WARNING, handlers=[handler])
-    logging.captureWarnings(True)
-    for package in ("covey", "covey_api", "covey_workers", "covey_cli"):
-        logging.getLogger(package).setLevel(level)
+    logs.start(level)
 
 
 def _tune() -> None:

@@ -1,6 +1,5 @@
 """Keeps the credentials that this process holds out of logs, errors and tool output."""
 
-import logging
 import re
 
 from covey.text import scrub
@@ -24,9 +23,13 @@ def redact(text: str, shortest: int = _SHORTEST_IN_DATA) -> str:
     return text
 
 
+def redact_diagnostic(text: str) -> str:
+    return redact(text, _SHORTEST_IN_DIAGNOSTICS)
+
+
 def diagnostic(text: str, limit: int | None = 2000) -> str:
     """An error message from outside code, fit to store and show: one line, bounded, with no credential."""
-    return " ".join(redact(scrub(text), _SHORTEST_IN_DIAGNOSTICS).split())[:limit]
+    return " ".join(redact_diagnostic(scrub(text)).split())[:limit]
 
 
 def without_urls(text: str) -> str:
@@ -38,8 +41,3 @@ def without_urls(text: str) -> str:
 
 def describe(error: BaseException) -> str:
     return diagnostic(f"{type(error).__name__}: {error}".removesuffix(": "))
-
-
-class RedactingFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return redact(super().format(record), _SHORTEST_IN_DIAGNOSTICS)

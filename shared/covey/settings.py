@@ -2,8 +2,8 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Self
-from urllib.parse import unquote
+from typing import Annotated, Literal, Self
+from urllib.parse import parse_qs, unquote
 
 from dotenv import load_dotenv
 from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
@@ -37,10 +37,14 @@ class Settings(BaseSettings):
     redis_url: str | None = Field(default=None, repr=False)
     secret_key: str | None = Field(default=None, repr=False)
     api_key: str | None = Field(default=None, repr=False, pattern=r"^[!-~]+$")
+    metrics_key: str | None = Field(default=None, repr=False, pattern=r"^[!-~]+$", min_length=16)
     url: str | None = None
     public_url: str | None = None
     lease_seconds: Annotated[float, Field(ge=1, le=3600)] = 10
     stall_seconds: Annotated[float, Field(ge=1)] = 300
+    hand_back_seconds: Annotated[float, Field(ge=0, le=86_400)] = 600
+    log_format: Literal["text", "json"] = "text"
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     @property
     def cluster(self) -> bool:
@@ -60,6 +64,28 @@ class Settings(BaseSettings):
             return url
         raise ValueError(f"expected a URL such as {schemes[0]}://host:port")
 
+    @field_validator("log_format", "log_level", mode="before")
+    @classmethod
+    def _any_case(cls, word: str) -> str:
+        return word.strip().lower()
+
+    @field_validator("redis_url")
+    @classmethod
+    def _verified(cls, url: str | None) -> str | None:
+        """Left to itself, Celery would accept any certificate."""
+        if url is None:
+            return None
+        options = parse_qs(query := url.partition("?")[2])
+        if not url.startswith("rediss:"):
+            if any(name.startswith("ssl_") for name in options):
+                raise ValueError("its ssl_ options need rediss://")
+            return url
+        if "ssl_cert_reqs" not in options:
+            return f"{url.removesuffix('?')}{'&' if query else '?'}ssl_cert_reqs=required"
+        if options["ssl_cert_reqs"] not in (["required"], ["optional"], ["none"]):
+            raise ValueError("ssl_cert_reqs must be required, optional or none")
+        return url
+
     @model_validator(mode="after")
     def _both_or_neither(self) -> Self:
         if (self.database_url is None) != (self.redis_url is None):
@@ -67,7 +93,7 @@ class Settings(BaseSettings):
         return self
 
     def remember_secrets(self) -> None:
-        redaction.remember(self.api_key, *(self.secret_key or "").replace(" ", "").split(","))
+        redaction.remember(self.api_key, self.metrics_key, *(self.secret_key or "").replace(" ", "").split(","))
         for url in filter(None, (self.database_url, self.redis_url)):
             if password := re.match(r"\w+://[^:/]*:(.+)@", url):
                 redaction.remember(url, password[1], unquote(password[1]))

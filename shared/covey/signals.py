@@ -61,8 +61,9 @@ class Signals:
     async def start(self) -> None:
         pass
 
-    async def ping(self) -> None:
-        pass
+    async def trouble(self) -> str | None:
+        """Why Redis does not answer now."""
+        return None
 
     async def close(self) -> None:
         pass
@@ -125,8 +126,13 @@ class RedisSignals(Signals):
                 tried.set()
                 await asyncio.sleep(1)
 
-    async def ping(self) -> None:
-        await self._redis.ping()
+    async def trouble(self) -> str | None:
+        try:
+            async with asyncio.timeout(2):
+                await self._redis.ping()
+        except (RedisError, OSError) as error:
+            return f"Redis is not available: {describe(error)}"
+        return None
 
     async def close(self) -> None:
         if self._subscriber:

@@ -31,6 +31,7 @@ class Heartbeat:
         self._loop = asyncio.get_running_loop()
         self._missed_pulses = 0
         self._contact_since = self._last_renewal = float("-inf")
+        self._leased_until = time.monotonic() + settings.lease_seconds  # The worker has just taken it.
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=lambda: asyncio.run(self._beat()), name="covey-heartbeat", daemon=True)
         self._thread.start()
@@ -39,6 +40,14 @@ class Heartbeat:
         """Only after a whole lease of unbroken contact. After an outage, every lease looks expired."""
         now, lease = time.monotonic(), self._settings.lease_seconds
         return now - self._last_renewal < lease / 2 and now - self._contact_since >= lease
+
+    @property
+    def beating(self) -> bool:
+        return self._thread.is_alive() or self._stopping.is_set()
+
+    @property
+    def leased(self) -> bool:
+        return time.monotonic() < self._leased_until
 
     async def stop(self) -> None:
         self._stopping.set()
@@ -65,7 +74,7 @@ class Heartbeat:
             now = time.monotonic()
             if now - self._last_renewal >= half_lease:
                 self._contact_since = now
-            self._last_renewal = now
+            self._last_renewal, self._leased_until = now, now + seconds
 
     def _watch(self, interval: float) -> None:
         # Counted in beats, not by the clock, so that a process that was suspended as a whole is not taken for stalled.

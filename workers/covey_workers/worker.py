@@ -31,7 +31,10 @@ class Worker:
         name = f"covey-{os.getpid()}@{socket.gethostname()}"
         self._backend = backend
         self._me = leases.Registration(new_id("worker"), name, tuple(queues), concurrency, time.time())
-        self._executor = Executor(backend, self._me.id, concurrency)
+        self._executor = Executor(backend, self._me)
+        self._loop = asyncio.get_running_loop()
+        self._heartbeat: Heartbeat | None = None
+        self._idle_because: str | None = "It is starting."
         readiness.prepare_process(backend.config, backend.settings.config_path)
         if load:
             agents = readiness.agents_on(backend.config, queues)
@@ -45,6 +48,20 @@ class Worker:
 
             self._lanes = [webhooks.Lane(backend, name) for name in backend.config.webhooks]
             backend.signals.listen(Topic.WEBHOOK, self._nudge_lanes)
+
+    def why_not_alive(self) -> str | None:
+        """Only what a restart would mend. Called from another thread, as the next is."""
+        return "Its heartbeat has ended." if self._heartbeat and not self._heartbeat.beating else None
+
+    def why_not_ready(self) -> str | None:
+        if self._idle_because:
+            return self._idle_because
+        if not (self._heartbeat and self._heartbeat.leased):
+            return "Its lease has ended: the database is not available."
+        try:
+            return asyncio.run_coroutine_threadsafe(self._backend.signals.trouble(), self._loop).result(3)
+        except TimeoutError:
+            return "Its event loop is blocked."
 
     def _nudge_lanes(self, _: None) -> None:
         for lane in self._lanes:
@@ -63,7 +80,7 @@ class Worker:
         fleet = {worker.id for worker in await leases.live_workers(backend.store)}
         if backend.config.budgets:
             await audits.audit_budgets(backend.store)
-        heartbeat = Heartbeat(backend.store.location, me, backend.settings)
+        heartbeat = self._heartbeat = Heartbeat(backend.store.location, me, backend.settings)
         consumer = Consumer(backend.broker.app, me.name, me.queues, me.concurrency, executor.execute)
         executor.slots.on_change = consumer.widen
         housekeeping = asyncio.create_task(
@@ -74,12 +91,14 @@ class Worker:
         try:
             await _first(consumer.ready, consumer.ended, stop)
             if consumer.ready.is_set():
+                self._idle_because = None
                 on_ready()
             await _first(consumer.ended, heartbeat.clogged, stop)
             if not stop.is_set():
                 cause = "too many tool threads hang" if heartbeat.clogged.is_set() else "its Celery consumer ended"
                 raise CoveyError(f"The worker stopped because {cause}.")
         finally:
+            self._idle_because = "It is draining."
             log.info("Draining %d runs", len(executor.held))
             housekeeping.cancel()
             consumer.pause()

@@ -1,5 +1,4 @@
 from fastapi import APIRouter, Request
-from redis import RedisError
 
 from covey.config import DEFAULT_QUEUE
 from covey.errors import ApiError
@@ -38,8 +37,6 @@ async def health() -> dict[str, str]:
 async def readiness(request: Request) -> dict[str, str]:
     services = services_of(request)
     await schema.stored_revision(services.store)
-    try:
-        await services.backend.signals.ping()
-    except (RedisError, OSError):
-        raise ApiError(503, "unavailable", "Redis is not available.") from None
+    if await services.backend.signals.trouble():
+        raise ApiError(503, "unavailable", "Redis is not available.")
     return {"status": "ok"}

@@ -59,21 +59,34 @@ def _write_new(files: dict[Path, str]) -> None:
         raise ConfigError(f"Cannot write {error.filename}: {error.strerror}.") from None
 
 
-def keygen(json: Json = False) -> None:
+def keygen(
+    json: Json = False,
+    compose: Annotated[bool, typer.Option("--compose", help="Also the other secrets that compose.yaml takes.")] = False,
+) -> None:
     """Print a new vault key and a new API key, as lines for .env."""
+    import secrets
+
     from covey.keys import new_api_key, new_secret_key
 
     keys = {"COVEY_SECRET_KEY": new_secret_key(), "COVEY_API_KEY": new_api_key()}
+    if compose:
+        keys |= {name: secrets.token_hex(24) for name in ("COVEY_METRICS_KEY", "POSTGRES_PASSWORD", "REDIS_PASSWORD")}
     print(json_module.dumps(keys) if json else "\n".join(f"{name}={key}" for name, key in keys.items()))
 
 
-def check(json: Json = False) -> None:
+def check(
+    json: Json = False,
+    outside: Annotated[
+        bool, typer.Option("--outside", help="Also reach the hosts of models, MCP servers, webhooks and traces.")
+    ] = False,
+) -> None:
     """Check the settings, covey.toml, its tools and models, and a cluster's servers. Calls no model."""
     import asyncio
 
     from covey.settings import load_settings
     from covey_cli.checks import run_checks
 
-    settings = load_settings(export=True)
-    passed = asyncio.run(run_checks(settings))
-    print(json_module.dumps({"ok": True, "checked": passed}) if json else "\n".join(f"ok  {line}" for line in passed))
+    found = asyncio.run(run_checks(load_settings(export=True), outside=outside))
+    if json:
+        return print(json_module.dumps({"ok": True, "checked": found.passed, "warnings": found.warnings}))
+    return print("\n".join([*(f"ok  {line}" for line in found.passed), *(f"!!  {line}" for line in found.warnings)]))

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from covey.errors import ConfigError
-from covey_cli.output import note
 
 if TYPE_CHECKING:
     from covey.settings import Settings
@@ -39,7 +38,7 @@ def serve(
         folder.with_keys(settings),
         listen(host, port),
         WorkerPlan(None, concurrency, drain_timeout),
-        on_ready=lambda address: note(f"Covey is ready at {address and address.url} (the API key is in {key})"),
+        on_ready=lambda address: _say(f"Covey is ready at {address and address.url} (the API key is in {key})"),
     ).run_until_signalled()
     lock.release()
 
@@ -52,7 +51,7 @@ def api(host: Host = "127.0.0.1", port: Port = 8700) -> None:
         _start(cluster=True),
         listen(host, port),
         None,
-        on_ready=lambda address: note(f"The API is ready at {address and address.url}"),
+        on_ready=lambda address: _say(f"The API is ready at {address and address.url}"),
     ).run_until_signalled()
 
 
@@ -60,19 +59,23 @@ def worker(
     concurrency: Concurrency = CONCURRENCY,
     queues: Annotated[str, typer.Option(help="The queues to serve, separated by commas.")] = "default",
     drain_timeout: DrainTimeout = DRAIN_TIMEOUT,
+    health_port: Annotated[int | None, typer.Option(min=0, max=65535, help="Answer /healthz and /readyz here.")] = None,
+    health_host: Host = "127.0.0.1",
 ) -> None:
     """Run a cluster's worker."""
     from covey.fields import NAME_PATTERN
-    from covey_cli.process import Process, WorkerPlan
+    from covey_cli.process import Process, WorkerPlan, listen, url_of
 
     names = [name.strip() for name in queues.split(",")]
     if not all(re.fullmatch(NAME_PATTERN, name) for name in names):
         raise ConfigError("--queues takes names of letters, digits, `_`, `.` and `-`, separated by commas.")
+    settings, probes = _start(cluster=True), None if health_port is None else listen(health_host, health_port)
+    where = f" at {url_of(probes)} for health checks" if probes else ""
     Process(
-        _start(cluster=True),
+        settings,
         None,
-        WorkerPlan(names, concurrency, drain_timeout),
-        on_ready=lambda _: note(f"The worker is ready, with {concurrency} slots for {', '.join(names)}"),
+        WorkerPlan(names, concurrency, drain_timeout, probes),
+        on_ready=lambda _: _say(f"The worker is ready{where}, with {concurrency} slots for {', '.join(names)}"),
     ).run_until_signalled()
 
 
@@ -88,7 +91,7 @@ def migrate() -> None:
             await schema.migrate(store)
 
     asyncio.run(upgrade(str(_start(cluster=True).database_url)))
-    note(f"The database is at schema {schema.REVISION}.")
+    _say(f"The database is at schema {schema.REVISION}.")
 
 
 def reencrypt(
@@ -128,10 +131,10 @@ def flower(host: Host = "127.0.0.1", port: Port = 5555) -> None:
     from flower.urls import settings as site
 
     from covey.broker import create_app
-    from covey_cli.process import check_keys, listen, url_of
+    from covey_cli.process import check_api_key, listen, url_of
 
     settings = _start(cluster=True)
-    check_keys(settings, api=True)
+    check_api_key(settings)
     with listen(host, port) as probe:
         url, options.port = url_of(probe), probe.getsockname()[1]
     options.address, options.basic_auth, options.read_only = host, [f"covey:{settings.api_key}"], True
@@ -139,15 +142,15 @@ def flower(host: Host = "127.0.0.1", port: Port = 5555) -> None:
         capp=create_app(settings.redis_url), options=options, **site | {"cookie_secret": secrets.token_hex()}
     )
     monitor.start_http_server()
-    note(f"Flower is ready at {url}")
+    _say(f"Flower is ready at {url}")
     monitor.start()
 
 
 def _start(*, cluster: bool) -> "Settings":
     import logging
 
+    from covey import logs
     from covey.settings import load_settings
-    from covey_cli.process import start_logging
 
     settings = load_settings(export=True)
     if cluster and not settings.cluster:
@@ -155,5 +158,11 @@ def _start(*, cluster: bool) -> "Settings":
     if settings.cluster and not cluster:
         raise ConfigError("COVEY_DATABASE_URL is set, so this is a cluster: use `covey api` and `covey worker`.")
     settings.remember_secrets()
-    start_logging(logging.INFO)
+    logs.start(logging.getLevelNamesMapping()[settings.log_level.upper()], as_json=settings.log_format == "json")
     return settings
+
+
+def _say(text: str) -> None:
+    from covey import logs
+
+    logs.announce(text)

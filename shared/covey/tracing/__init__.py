@@ -64,6 +64,10 @@ def current() -> str | None:
     return tracer.current() if tracer else None
 
 
+def trace_id() -> str | None:
+    return parent.split("-")[1] if (parent := current()) else None
+
+
 def carried(function: Callable[[A], Awaitable[T]]) -> Callable[[A], Awaitable[T]]:
     """The function, with the current span as its own in whichever task it is called."""
     return tracer.carried(function) if tracer else function
