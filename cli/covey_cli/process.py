@@ -74,7 +74,8 @@ class Process:
             if plan := self.worker:
                 from covey_workers.worker import Worker
 
-                backend.broker.only_jobs = set() if self.temporary else None
+                if self.temporary:
+                    backend.serve_one_command()
                 queues = plan.queues or config.queues
                 worker = Worker(backend, queues, plan.concurrency, load=not self.temporary)
             if self.listener:

@@ -35,7 +35,7 @@ class Report:
                 "covey.queue": run.queue,
                 **{f"covey.run.{name}": value for name, value in place.items()},
             }
-            self._stack.enter_context(tracing.continuing(getattr(run, "trace", None), seed=self._claim.root_id))
+            self._stack.enter_context(tracing.continuing(run.trace, seed=self._claim.root_id))
             self._stack.enter_context(tracing.span(f"invoke_agent {run.agent}", "CONSUMER", attributes))
             self._subject["trace_id"] = tracing.trace_id()
 

@@ -34,6 +34,7 @@ class Assignment:
     batch_id: str | None
     batch_budget: str | None
     files: str | None
+    trace: str | None
     input: str
     meta: Mapping[str, Any]
 

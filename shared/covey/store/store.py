@@ -14,6 +14,7 @@ from covey.errors import ApiError
 from covey.store.budgets import Ref
 from covey.store.budgets import lock as lock_budgets
 from covey.store.database import Contended, Record, Unavailable, open_database
+from covey.store.shares import Shares
 from covey.store.sql import Query
 from covey.store.transaction import Effects, Receivers, Transaction
 
@@ -38,8 +39,10 @@ class Store:
         location: str | Path,
         on_commit: Callable[[Effects], None] = lambda _: None,
         receivers: Receivers = lambda *_: (),
+        shares: Shares | None = None,
     ) -> None:
         self._receivers = receivers
+        self._shares = shares
         self.location = location
         self.database = open_database(location)
         self.stored_definitions: set[str] = set()
@@ -113,7 +116,7 @@ class Store:
         results: list[Any] = []
         with metrics.provisionally():
             async with self.database.transaction() as connection:
-                tx = Transaction(connection, self._receivers)
+                tx = Transaction(connection, self._receivers, self._shares)
                 await tx.lock(run_id for write in writes for run_id in write.lock if run_id)
                 if refs := [ref for write in writes for ref in write.budgets]:
                     await lock_budgets(tx, refs)
