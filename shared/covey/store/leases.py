@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Double, bindparam, delete, exists, func, select
 
+from covey.store import writers
 from covey.store.database import Database
 from covey.store.sql import DatabaseTime, Query
 from covey.store.store import Store
@@ -52,3 +53,4 @@ async def live_workers(store: Store) -> list[Worker]:
 
 async def forget_old_workers(store: Store) -> None:
     await store.write(lambda tx: tx.fetch(_FORGET))
+    await store.write(lambda tx: tx.fetch(writers.FORGET))

@@ -9,7 +9,9 @@ from urllib.parse import parse_qsl, urlencode
 import asyncpg
 
 from covey.errors import ConfigError
+from covey.ids import new_id
 from covey.redaction import describe, diagnostic
+from covey.store import writers
 from covey.store.database import Connection, Contended, Duplicate, Record, Unavailable
 from covey.store.sql import Params, Query
 
@@ -99,6 +101,7 @@ class _Pool:
 
 class Postgres:
     def __init__(self, url: str) -> None:
+        self._id = new_id("writer")
         self._writer = _Pool(url, 1, {})
         # Reads take ranges and lists, for which a plan made without the values can be very bad.
         self._readers = _Pool(url, 5, {"plan_cache_mode": "force_custom_plan"})
@@ -114,7 +117,7 @@ class Postgres:
             async with self._writer.borrow() as connection:
                 try:
                     await connection.execute("BEGIN")
-                    number = await connection.fetchval("SELECT pg_current_xact_id()")
+                    [(number,)] = await _Connection(connection).fetch(writers.COUNT, {"writer": self._id, "more": 1})
                     yield _Connection(connection)
                     committing = number
                     await connection.execute("COMMIT")
@@ -126,18 +129,16 @@ class Postgres:
                 raise
 
     async def _was_committed(self, number: int) -> bool:
-        """The connection broke during COMMIT. To guess would either repeat a step or lose one, so ask."""
+        """The connection broke during COMMIT. To guess would either repeat a step or lose one, so ask.
+
+        Not with `pg_xact_status`: after a crash or a failover, a lost transaction's id is given to another.
+        """
         while True:
-            try:
-                async with self._readers.borrow() as connection:
-                    status = await connection.fetchval("SELECT pg_xact_status($1)", number)
-                if status != "in progress":
-                    return bool(status == "committed")
-            except asyncpg.InvalidParameterValueError:
-                return False  # The server crashed before the transaction's number reached its log.
+            try:  # Adding nothing to the count waits for the transaction, if the server still has it open.
+                [(commits,)] = await self.fetch(writers.COUNT, {"writer": self._id, "more": 0})
+                return bool(commits == number)
             except Unavailable:
-                pass
-            await asyncio.sleep(0.2)
+                await asyncio.sleep(0.2)
 
     async def close(self) -> None:
         await self._writer.close()
