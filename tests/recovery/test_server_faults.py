@@ -42,6 +42,7 @@ def test_every_accepted_run_finishes_when_redis_restarts_three_times_once_empty(
     hold.release()
     assert [deployment.client.wait(run.id).output for run in runs] == ["ok"] * 40
     assert sorted(request.prompt for request in model.requests) == sorted(run.input for run in runs)
+    assert "EMERGENCY DUMP" not in deployment.logs
 
 
 def test_a_run_that_was_committed_but_never_published_finishes(deploy, model):

@@ -6,12 +6,23 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
+from celery import bootsteps
 from celery.app.trace import setup_worker_optimizations
 from celery.concurrency.base import BasePool, apply_target
 from celery.worker import state
 from sqlalchemy.util import await_, greenlet_spawn
 
 from covey.broker import TASK, celery_queue, memory
+
+
+class _KeepMessages(bootsteps.StartStopStep):  # type: ignore[misc]
+    """Recovery goes by SQL. When Redis is lost, kombu would try to put back the messages of the runs in flight, fail,
+    and dump them to a temporary file."""
+
+    requires = ("celery.worker.consumer.tasks:Tasks",)
+
+    def start(self, consumer: Any) -> None:
+        consumer.task_consumer.channel.do_restore = False
 
 
 class Consumer:
@@ -39,6 +50,7 @@ class Consumer:
             await_(execute(run_id))
 
         app.task(execute_run, name=TASK, shared=False, lazy=False)
+        app.steps["consumer"].add(_KeepMessages)
         setup_worker_optimizations(app, name)
         self.ready = asyncio.Event()
         self.ended = asyncio.Event()
