@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cache, lru_cache
 from typing import Annotated
 from zoneinfo import ZoneInfo, available_timezones
@@ -19,22 +19,26 @@ _NICKNAMES = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
 }
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_LAST_YEAR = 9900  # The library searches fifty years ahead, and Python's dates end in 9999.
 _zones = cache(available_timezones)
 
 
 def instants(cron: str, zone: str, start: float, *, backwards: bool = False) -> Iterator[float]:
     """Those after `start`, or before it."""
-    fields, second, sign = _NICKNAMES.get(cron.lower(), cron).split(), 0, -1 if backwards else 1
+    fields, sign = _NICKNAMES.get(cron.lower(), cron).split(), -1 if backwards else 1
     # The library keeps a daily job daily across a change of clocks only if it has five fields.
-    if len(fields) == 6 and fields[0] in map(str, range(60)):
-        second = int(fields.pop(0))
+    seconds = sorted(CronSim(f"{fields.pop(0)} * * * * *", _EPOCH).seconds) if len(fields) == 6 else [0]
     # It goes by the wall clock, which in a repeated hour may lie on the wrong side of `start`.
-    begin = datetime.fromtimestamp(start - second, ZoneInfo(zone))
+    begin = datetime.fromtimestamp(start if backwards else start // 60 * 60 - 1, ZoneInfo(zone))
     if backwards and begin.fold:
-        begin = datetime.fromtimestamp(start - second + 7200, ZoneInfo(zone))
+        begin = datetime.fromtimestamp(start + 7200, ZoneInfo(zone))
     for moment in CronSim(" ".join(fields), begin, reverse=backwards):
-        if sign * ((instant := moment.timestamp() + second) - start) > 0:
-            yield (start := instant)
+        if moment.year > _LAST_YEAR:
+            return
+        for second in seconds[::sign]:
+            if sign * ((instant := moment.timestamp() + second) - start) > 0:
+                yield (start := instant)
 
 
 @lru_cache(10_000)

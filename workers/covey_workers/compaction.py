@@ -25,7 +25,7 @@ _INSTRUCTIONS = (
 def summary_needed(stretch: Stretch, catalog: Catalog, turn: Question) -> Question | None:
     """Shares are of the room that the model has for input."""
     agent, history = stretch.agent, stretch.history
-    if not agent.compact or len(history.messages) < 3:
+    if not agent.compact or len(history.messages) < 2:
         return None
     refused = any(failure.code == "context_window" and failure.purpose == TURN for failure in history.failures)
     room = _room(catalog, turn.model, turn.max_output)

@@ -37,8 +37,7 @@ class Lane:
         self._signer = Webhook(key)
         self._sending: set[asyncio.Task[None]] = set()
         self._http: httpx2.AsyncClient | None = None
-        needs_links = any(server.needs_consent for server in backend.config.mcp.values())
-        if backend.settings.cluster and needs_links and not backend.public_url:
+        if backend.settings.cluster and backend.config.takes_consent and not backend.public_url:
             raise ConfigError(f"webhooks.{name} sends connect links, so workers need COVEY_PUBLIC_URL.")
 
     async def send_due(self) -> None:

@@ -35,7 +35,9 @@ async def upsert_schedule(request: Request, response: Response) -> Schedule:
     """One of this name is replaced, with status 200, and keeps its id and history."""
     services, caller, body = services_of(request), caller_of(request), await read_body(request, ScheduleRequest)
     await services.admit(caller, request_of(body), budgeted=body.monthly_budget_usd is not None)
-    schedule_id, new = await controls.upsert(services.store, caller.tenant, body.name, body, paused=body.paused)
+    schedule_id, new = await controls.upsert(
+        services.store, caller.tenant, body.name, body, by_operator=caller.operator, paused=body.paused
+    )
     response.status_code = 201 if new else 200
     return await get_schedule(request, schedule_id)
 

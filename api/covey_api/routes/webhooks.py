@@ -24,7 +24,13 @@ async def list_deliveries(
     return await deliveries.list_deliveries(store, tenant, limit, cursor, webhook=webhook, type=type, status=status)
 
 
+@router.get("/{delivery_id}")
+async def get_delivery(request: Request, delivery_id: str) -> Delivery:
+    return await deliveries.get_delivery(services_of(request).store, caller_of(request).tenant, delivery_id)
+
+
 @router.post("/{delivery_id}/redeliver")
 async def redeliver(request: Request, delivery_id: str) -> Delivery:
     """Send it again now, under the same `webhook-id`."""
-    return await deliveries.redeliver(services_of(request).store, caller_of(request).tenant, delivery_id)
+    found = await get_delivery(request, delivery_id)
+    return await deliveries.redeliver(services_of(request).store, caller_of(request).tenant, found)

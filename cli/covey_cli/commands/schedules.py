@@ -62,6 +62,10 @@ def set_schedule(
     project: Annotated[str | None, typer.Option(help="A label for its sessions.")] = None,
     budget: Annotated[str | None, typer.Option(metavar="USD", help="For each firing.")] = None,
     monthly_budget: Annotated[str | None, typer.Option(metavar="USD")] = None,
+    economy: Annotated[
+        bool | None, typer.Option("--economy/--no-economy", help="Use the provider's batch API: cheaper, and slower.")
+    ] = None,
+    finish_by: Annotated[str | None, typer.Option(help="How long each economy run has, such as 6h.")] = None,
     goal: options.Goal = None,
     timeout: options.Timeout = None,
     max_turns: options.MaxTurns = None,
@@ -92,6 +96,8 @@ def set_schedule(
             project=project,
             budget_usd=budget,
             monthly_budget_usd=monthly_budget,
+            economy=economy,
+            finish_by=finish_by,
             goal=goal,
             timeout=timeout,
             max_turns=max_turns,
@@ -210,10 +216,12 @@ def backfill(
             "--from and --to take a date such as 2027-01-31, or a time such as 2027-01-31T08:00."
         ) from None
     with connect() as client:
-        zone = ZoneInfo(client.schedule(name).timezone)
+        zone = ZoneInfo((schedule := client.schedule(name)).timezone)
         times = client.backfill(
             name, start.replace(tzinfo=start.tzinfo or zone), end.replace(tzinfo=end.tzinfo or zone)
         )
-    if not has_lasting_server():
+    if schedule.paused:
+        note("The schedule is paused. They start once it is resumed.")
+    elif not has_lasting_server():
         note("No server is running. They start once `covey serve` does.")
     return print_json(Times(times=times)) if json else print(f"Queued {len(times)} firings.")

@@ -24,5 +24,9 @@ class WebhookOperations(Exchange):
         return await self._call(Page[Delivery], "GET", "/v1/webhooks/deliveries", **query)
 
     @operation
+    async def delivery(self, delivery_id: str) -> Delivery:
+        return await self._call(Delivery, "GET", f"/v1/webhooks/deliveries/{segment(delivery_id)}")
+
+    @operation
     async def redeliver(self, delivery_id: str) -> Delivery:
         return await self._call(Delivery, "POST", f"/v1/webhooks/deliveries/{segment(delivery_id)}/redeliver")

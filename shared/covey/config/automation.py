@@ -24,7 +24,8 @@ class WebhookConfig(Granted):
     secret: str = Field(repr=False)
     events: list[str] = ["*"]
     timeout: Annotated[Duration, Field(le=300)] = 15
-    retry_for: Duration = 3 * 86_400
+    retry_for: Annotated[Duration, Field(le=21 * 86_400)] = 3 * 86_400
+    """Well within the time for which a delivery is kept."""
 
     @field_validator("events")
     @classmethod

@@ -7,7 +7,7 @@ from functools import cache
 from pydantic_core import from_json
 from sqlalchemy import Integer, bindparam, delete, select, update
 
-from covey.errors import not_found
+from covey.errors import ApiError, not_found
 from covey.ids import may_be_id
 from covey.store.database import Record
 from covey.store.sql import Query
@@ -29,6 +29,7 @@ _due = (
     .limit(bindparam("limit", type_=Integer))
 )
 _ANY_DUE = Query(_due)
+_BY_ID = Query(select(deliveries).where(_this, deliveries.c.tenant == bindparam("tenant")))
 _CLAIM = Query(
     update(deliveries)
     .where(deliveries.c.id.in_(select(_due.with_for_update(skip_locked=True).cte().prefix_with("MATERIALIZED"))))
@@ -42,7 +43,7 @@ _LOG = Query(
 )
 _AGAIN = Query(
     update(deliveries)
-    .where(_this, deliveries.c.tenant == bindparam("of_tenant"))
+    .where(_this)
     .values(status=DeliveryStatus.PENDING.value, due_at=bindparam("now"), failures=0, claims=deliveries.c.claims + 1)
     .returning(*deliveries.c)
 )
@@ -71,14 +72,20 @@ async def log_attempt(store: Store, claimed: Record, attempt: DeliveryAttempt, r
     await store.write(apply, patient=True)
 
 
-async def redeliver(store: Store, tenant: str, delivery_id: str) -> Delivery:
+async def get_delivery(store: Store, tenant: str, delivery_id: str) -> Delivery:
+    for row in await store.fetch(_BY_ID, delivery=delivery_id, tenant=tenant) if may_be_id(delivery_id) else ():
+        return _view(row)
+    raise not_found("delivery", delivery_id)
+
+
+async def redeliver(store: Store, tenant: str, delivery: Delivery) -> Delivery:
     async def apply(tx: Transaction) -> Delivery:
-        for row in (
-            await tx.fetch(_AGAIN, delivery=delivery_id, of_tenant=tenant, now=tx.now) if may_be_id(delivery_id) else ()
-        ):
+        if delivery.webhook not in tx.receivers(tenant, delivery.type):
+            raise ApiError(409, "webhook_removed", f"The webhook {delivery.webhook!r} no longer takes this event.")
+        for row in await tx.fetch(_AGAIN, delivery=delivery.id, now=tx.now):
             tx.effects.deliveries = True
             return _view(row)
-        raise not_found("delivery", delivery_id)
+        raise not_found("delivery", delivery.id)
 
     return await store.write(apply)
 

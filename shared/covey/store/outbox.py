@@ -23,7 +23,9 @@ _INSERT = insert_into(deliveries)
 _TAKE = Query(
     lambda insert: (
         insert(notices)
-        .on_conflict_do_update(["key"], set_={"until": bindparam("until")}, where=notices.c.until <= bindparam("now"))
+        .on_conflict_do_update(
+            index_elements=["key"], set_={"until": bindparam("until")}, where=notices.c.until <= bindparam("now")
+        )
         .values(key=bindparam("key"), until=bindparam("until"))
         .returning(notices.c.key)
     )

@@ -1,4 +1,7 @@
-"""Deletes what `[retention]` no longer keeps. Pinned and unfinished things are spared, and are not counted."""
+"""Deletes what `[retention]` no longer keeps.
+
+What is pinned, unfinished or continued by a schedule is spared, and is not counted.
+"""
 
 import time
 from collections.abc import Awaitable, Callable, Mapping
@@ -12,7 +15,7 @@ from covey.store.sessions.line import IN_LINE, LINES, SESSIONS
 from covey.store.sql import Query, word
 from covey.store.state import TRASH
 from covey.store.store import Store
-from covey.store.tables import batches, firings, runs, sessions
+from covey.store.tables import batches, firings, runs, schedules, sessions
 from covey.store.transaction import Transaction
 from covey.types.schedules import FiringStatus
 from covey.types.sessions import Source
@@ -70,6 +73,7 @@ _SESSIONS = _kind(
     sessions.c.source == bindparam("source"),
     ~sessions.c.pinned,
     _idle,
+    ~exists().where(schedules.c.session_id == sessions.c.id, schedules.c.session_id.is_not(None)),
 )
 _alone = (
     runs.c.finished_at.is_not(None),

@@ -4,7 +4,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Literal, Self
 
-from pydantic import AwareDatetime, Field, StrictBool, model_validator
+from pydantic import AwareDatetime, Field, StrictBool, field_validator, model_validator
 
 from covey.cron import Cron, Zone
 from covey.fields import Duration, Label
@@ -57,6 +57,13 @@ class ScheduleSpec(RunSettings):
     session: Literal["new", "continue"] = "new"
     project: Label | None = None
     monthly_budget_usd: Cap | None = None
+
+    @field_validator("finish_by")
+    @classmethod
+    def _relative(cls, finish_by: float | datetime | None) -> float | None:
+        if isinstance(finish_by, datetime):
+            raise ValueError('a schedule takes how long each run has, such as "6h", and not a time')
+        return finish_by
 
     @model_validator(mode="after")
     def _one_at_a_time(self) -> Self:

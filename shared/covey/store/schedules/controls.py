@@ -46,7 +46,14 @@ _SPENT = Query(
 
 
 async def upsert(
-    store: Store, tenant: str, name: str, rules: ScheduleSpec, *, paused: bool | None = None, in_config: bool = False
+    store: Store,
+    tenant: str,
+    name: str,
+    rules: ScheduleSpec,
+    *,
+    by_operator: bool,
+    paused: bool | None = None,
+    in_config: bool = False,
 ) -> tuple[str, bool]:
     """Its id, and whether it is new."""
     spec = rules.model_dump_json(include=set(ScheduleSpec.model_fields), exclude_none=True)
@@ -63,6 +70,7 @@ async def upsert(
         if old and (old.user != rules.user or rules.session == "new"):
             schedule.session_id = None
         schedule.spec, schedule.user_id, schedule.in_config = spec, rules.user, in_config
+        schedule.by_operator = by_operator
         if paused:
             schedule.pause()
         elif schedule.paused and (paused is False or returned):
@@ -89,7 +97,7 @@ async def upsert(
 async def sync_with_config(store: Store, config: Config) -> None:
     """One that has left the config is paused, and keeps its history."""
     for name, rules in config.schedules.items():
-        await upsert(store, rules.tenant, name, rules, in_config=True)
+        await upsert(store, rules.tenant, name, rules, by_operator=True, in_config=True)
 
     async def retire(tx: Transaction, schedule: ScheduleState) -> None:
         schedule.in_config = False

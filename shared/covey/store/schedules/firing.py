@@ -23,6 +23,8 @@ from covey.types import RunError, RunStatus, WaitKind
 from covey.types.schedules import FiringStatus, Trigger
 
 _CHUNK = 1000
+# After an outage, each schedule may have a hundred instants to record. Other writes must not wait for all of them.
+_SECONDS_PER_COMMIT = 0.5
 
 _is_due = schedules.c.due_at <= bindparam("now")
 _ANY_DUE = Query(select(schedules.c.id).where(_is_due).limit(1))
@@ -47,7 +49,7 @@ _RECORD = Query(
         (new := insert(firings))
         .inline()
         .on_conflict_do_update(
-            ["schedule_id", "scheduled_at"],
+            index_elements=["schedule_id", "scheduled_at"],
             set_={c: new.excluded[c] for c in ("trigger", "status", "reason", "run_id")},
         )
     )
@@ -65,7 +67,7 @@ async def fire_due(store: Store, config: Config) -> bool:
 
     count, replaced = await store.write(apply)
     await replace_runs(store, replaced)
-    return count == _CHUNK or bool(replaced)
+    return count > 0
 
 
 async def advance(
@@ -78,7 +80,10 @@ async def advance(
         for row in await tx.fetch(_QUEUED, ids=behind):
             queued[row["schedule_id"]][row["scheduled_at"]] = Trigger(row["trigger"])
     await SESSIONS.lock(tx, filter(None, (schedule.session_id for schedule in due)))
+    began = time.monotonic()
     for schedule in due:
+        if not schedule.is_readable(tx):
+            continue
         agenda = Agenda(schedule.rules, tx.now - schedule.delay, active[schedule.id], dict(queued[schedule.id]))
         if request:
             request(agenda)
@@ -89,6 +94,8 @@ async def advance(
         replaced += (stale := agenda.to_replace())
         # The end of a run brings the schedule up again. If this process dies before it has ended those, nothing would.
         schedule.look_again(tx.now + 2 if stale else tx.now if refused and agenda.queued else None)
+        if time.monotonic() - began > _SECONDS_PER_COMMIT:
+            break
     return replaced
 
 

@@ -10,6 +10,7 @@ from sqlalchemy import bindparam, func, select
 from covey.admission import admit
 from covey.config import Config
 from covey.money import to_nanos
+from covey.offers import require_offered
 from covey.store import budgets, submissions
 from covey.store.schedules.state import ScheduleState
 from covey.store.sessions.line import SESSIONS
@@ -47,8 +48,10 @@ def month_of(schedule: ScheduleState, now: float) -> tuple[str, float]:
 
 async def launch(tx: Transaction, config: Config, schedule: ScheduleState, at: float, trigger: Trigger) -> RunState:
     """Raises `ApiError`, before any change, if today's config does not admit the run."""
-    rules = schedule.rules
-    new = admit(config, schedule.tenant, request_of(rules), budgeted=rules.monthly_budget_usd is not None)
+    request = request_of(rules := schedule.rules)
+    if not schedule.by_operator:
+        require_offered(config, schedule.tenant, request)
+    new = admit(config, schedule.tenant, request, budgeted=rules.monthly_budget_usd is not None)
     new = replace(new, input=await _filled(tx, schedule, at))
     if rules.monthly_budget_usd is not None:
         budget_id, _ = month_of(schedule, tx.now)

@@ -6,8 +6,10 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
+from pydantic import ValidationError
 from sqlalchemy import bindparam, update
 
+from covey.errors import describe_problems
 from covey.store.locks import Locker
 from covey.store.outbox import raise_event
 from covey.store.sql import Query
@@ -32,6 +34,7 @@ class ScheduleState:
     spec: str
     in_config: bool
     created_at: float
+    by_operator: bool = False
     paused: bool = False
     pause_reason: str | None = None
     next_at: float | None = None
@@ -49,6 +52,17 @@ class ScheduleState:
     def delay(self) -> float:
         """Its share of the jitter. It is the same every time, so that its firings stay evenly apart."""
         return (self.rules.jitter or 0) * zlib.crc32(self.id.encode()) / 2**32
+
+    def is_readable(self, tx: Transaction) -> bool:
+        """Pauses one that this process cannot read, as when it lacks the time zone, so that it holds up no other."""
+        try:
+            _parse(self.spec)
+        except ValidationError as error:
+            self.pause(reason := RunError(code="unreadable", message=describe_problems(error.errors())))
+            self.due_at = None
+            self.report(tx, "paused", tx.now, reason)
+            return False
+        return True
 
     def look_again(self, at: float | None = None) -> None:
         self.due_at = earliest(at, None if self.next_at is None else self.next_at + self.delay)

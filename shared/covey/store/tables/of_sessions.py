@@ -45,6 +45,7 @@ class ScheduleRow(Row, table=True):
     __table_args__ = (
         Index("schedules_by_name", "tenant", "name", unique=True),
         partial("schedules_due", "due_at", where="due_at IS NOT NULL"),
+        partial("schedules_by_session", "session_id", where="session_id IS NOT NULL"),
     )
 
     id: str = column(KEY, key=True)
@@ -53,6 +54,7 @@ class ScheduleRow(Row, table=True):
     user_id: str | None = column(KEY)
     spec: str = column(Text)
     in_config: bool
+    by_operator: bool
     created_at: float = column(Double)
     paused: bool
     pause_reason: str | None = column(Text)
