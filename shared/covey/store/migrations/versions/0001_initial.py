@@ -434,6 +434,7 @@ def upgrade() -> None:
         sa.Column("user_id", KEY, nullable=True),
         sa.Column("spec", sa.Text(), nullable=False),
         sa.Column("in_config", sa.Boolean(), nullable=False),
+        sa.Column("by_operator", sa.Boolean(), nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("paused", sa.Boolean(), nullable=False),
         sa.Column("pause_reason", sa.Text(), nullable=True),
@@ -446,6 +447,9 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("schedules_by_name", "schedules", ["tenant", "name"], unique=True)
+    op.create_index(
+        "schedules_by_session", "schedules", ["session_id"], unique=False, **_where("session_id IS NOT NULL")
+    )
     op.create_index("schedules_due", "schedules", ["due_at"], unique=False, **_where("due_at IS NOT NULL"))
     op.create_table(
         "secrets",
