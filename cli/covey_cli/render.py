@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from covey import Client, Event, Run
+from covey.fields import ARCADE, DEFAULT_ACCOUNT
 from covey.types import Message, Wait, WaitKind
 from covey_cli.output import brief, money, note, plain
 
@@ -48,34 +49,69 @@ def transcript(messages: list[Message]) -> Iterator[str]:
 
 
 def exact_call(wait: Wait) -> str:
+    return _visible(f"{wait.tool} {json.dumps(wait.arguments, ensure_ascii=False)}")
+
+
+def _visible(text: str) -> str:
     """Whole, with every character that could hide or reorder text as an escape."""
-    text = f"{wait.tool} {json.dumps(wait.arguments, ensure_ascii=False)}"
     return "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in text)
+
+
+def subject(wait: Wait) -> str:
+    if wait.kind is WaitKind.CONNECTION:
+        account = f" (account {wait.account})" if wait.account not in (None, DEFAULT_ACCOUNT) else ""
+        return f"connection to {wait.server}{account}"
+    return f"${wait.needed_usd:f} of {wait.budget_id}" if wait.kind is WaitKind.BUDGET else wait.kind
+
+
+def particulars(wait: Wait) -> Iterator[str]:
+    """What a person must read before answering, in lines."""
+    if wait.kind is WaitKind.APPROVAL:
+        yield exact_call(wait)
+    if wait.kind is WaitKind.INPUT:
+        yield from map(_visible, f"{f'{wait.tool} asks: ' if wait.tool else ''}{wait.question}".splitlines())
+        if wait.url:
+            yield f"Open, if you trust it: {_visible(wait.url)}"
+        if wait.answer_schema is not None:
+            yield f"The answer must fit: {_visible(json.dumps(wait.answer_schema, ensure_ascii=False))}"
+    if wait.purpose:
+        yield f"The agent says: {_visible(wait.purpose)}"
 
 
 def invitation(wait: Wait) -> str:
     """What a person can do about a wait."""
+    details = "".join(f"\n  {line}" for line in particulars(wait))
+    refusal = f"covey waits deny {wait.id} --reason TEXT"
     if wait.kind is WaitKind.BUDGET:
         cause = f"The next call may cost up to ${wait.needed_usd:f}, more than is left of the budget."
         return f"{cause}\nTo go on, set a higher cap: covey budgets set {wait.budget_id} USD"
     if wait.kind is WaitKind.APPROVAL:
-        answers = f"covey waits approve {wait.id}\n  covey waits deny {wait.id} --reason TEXT"
-        return f"This call needs a yes:\n  {exact_call(wait)}\nTo answer:\n  {answers}"
-    user = f" for {brief(wait.user, 60)}" if wait.user else ""
-    return f"To connect {wait.server}{user}, open:\n  {wait.url}\nTo go on without it: covey waits skip {wait.id}"
+        return f"This call needs a yes:{details}\nTo answer:\n  covey waits approve {wait.id}\n  {refusal}"
+    if wait.kind is WaitKind.INPUT:
+        answer = f"covey waits answer {wait.id}{'' if wait.url else ' VALUE'}"
+        return f"The run needs input:{details}\nTo answer:\n  {answer}\n  {refusal}"
+    what = subject(wait).removeprefix("connection to ") + (f" for {brief(wait.user, 60)}" if wait.user else "")
+    return f"To connect {what}, open:\n  {wait.url}{details}\nTo go on without it: covey waits skip {wait.id}"
+
+
+def _shared_by(wait: Wait) -> tuple[str | None, ...]:
+    """The same for all waits that one answer ends."""
+    if wait.kind is not WaitKind.CONNECTION:
+        return (wait.budget_id or wait.id,)
+    return (wait.server, wait.account, *(wait.scopes if str(wait.server).startswith(ARCADE) else ()))
 
 
 def with_invitations(client: Client, run_id: str) -> Iterator[Event]:
     """The run's events. Whenever the tree starts to wait on a person, what to do goes to standard error."""
-    shown: dict[str | None, str] = {}
+    shown: dict[tuple[str | None, ...], str] = {}
     for event in client.events(run_id):
         # One answer serves the whole tree, so the same thing is asked again only once that wait has closed.
         if _waits_on_person(event):
             waits = [wait for wait in client.get(run_id).waits if wait.kind.on_person]
-            shown = {subject: wait_id for subject, wait_id in shown.items() if any(w.id == wait_id for w in waits)}
+            shown = {key: wait_id for key, wait_id in shown.items() if any(w.id == wait_id for w in waits)}
             for wait in waits:
-                if (subject := wait.server or wait.budget_id or wait.id) not in shown:
-                    shown[subject] = wait.id
+                if (key := _shared_by(wait)) not in shown:
+                    shown[key] = wait.id
                     note(invitation(wait))
         yield event
 

@@ -13,8 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from covey.testing import Call
-from covey_workers.mcp.fairness import FairLimit
-from covey_workers.mcp.names import exposed_name
+from covey_workers.remote.fairness import FairLimit
+from covey_workers.remote.names import exposed_name
 from tests.conftest import BOTH
 from tests.harness.mcp_tools import NAMES, PNG, text
 from tests.harness.project import Hold, bill, steps

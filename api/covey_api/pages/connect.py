@@ -13,8 +13,10 @@ from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
 from mcp.client import oauth as sdk
 
+from covey.connections.arcade import ArcadeError
 from covey.connections.oauth import CALLBACK_PATH, CLIENT_NAME, METADATA_PATH
 from covey.errors import ApiError, CoveyError
+from covey.fields import ARCADE, DEFAULT_ACCOUNT
 from covey.redaction import describe, without_urls
 from covey.store.database import Unavailable
 from covey_api.bodies import read_bytes
@@ -33,6 +35,10 @@ def _gone() -> Response:
     )
 
 
+def _connected(server: str) -> Response:
+    return notice(200, f"{server} is connected", "Any runs that waited for it are continuing. You can close this page.")
+
+
 def _explain(error: Exception) -> Response:
     log.warning("A connection was not made: %s", without_urls(describe(error)))
     match error:
@@ -44,7 +50,7 @@ def _explain(error: Exception) -> Response:
             return notice(403, "Not connected", f"Access was declined. {_AGAIN}")
         case sdk.AuthorizationFailedError():
             return notice(400, "Not connected", f"The sign-in did not complete. {_AGAIN}")
-        case sdk.OAuthUnavailableError() | Unavailable():
+        case sdk.OAuthUnavailableError() | Unavailable() | ArcadeError(transient=True):
             return notice(503, "Try again shortly", "A service that this step needs is not answering.")
         case sdk.PreRegistrationRequiredError():
             advice = (
@@ -96,15 +102,29 @@ async def show_offer(request: Request, token: str) -> Response:
     services = services_of(request)
     if (invitation := await services.links.open(token)) is None:
         return _gone()
-    offer = await services.consent.offer(invitation)
+    facts: dict[str, Any]
+    if invitation.server.startswith(ARCADE):
+        tenant, user = await services.consent.arcade_user(invitation)
+        facts = {"tenant": tenant, "user": user, "account": None, "scopes": invitation.scopes, "provider": "Arcade"}
+    else:
+        offer = await services.consent.offer(invitation)
+        provider = urlsplit(offer.discovery.authorization_server.authorization_endpoint or "").hostname
+        account = None if offer.account == DEFAULT_ACCOUNT else offer.account
+        facts = {
+            "tenant": offer.tenant,
+            "user": offer.user,
+            "account": account,
+            "scopes": offer.scopes,
+            "provider": provider,
+        }
     browser = _browser(request) or secrets.token_urlsafe(32)
     response = page(
         "connect.html",
         title=f"Connect {invitation.server}",
         server=invitation.server,
-        offer=offer,
-        provider=urlsplit(offer.discovery.authorization_server.authorization_endpoint or "").hostname,
+        purpose=invitation.purpose,
         csrf=await _csrf(request, token, browser),
+        **facts,
     )
     _set_cookie(request, response, _BROWSER, browser)
     return response
@@ -118,6 +138,9 @@ async def start_consent(request: Request, token: str) -> Response:
     sent = parse_qs((await read_bytes(request, 4096)).decode("latin-1")).get("csrf", [""])[0]
     if browser is None or not hmac.compare_digest(sent.encode(), (await _csrf(request, token, browser)).encode()):
         return notice(403, "Not connected", f"This form did not come from this browser, or cookies are off. {_AGAIN}")
+    if invitation.server.startswith(ARCADE):
+        flow_url = await services.consent.start_at_arcade(invitation)
+        return redirect(flow_url) if flow_url else _connected(invitation.server)
     url, state = await services.consent.start(invitation, browser)
     response = redirect(url)
     flow = await services.links.sign("flow", f"{invitation.connection}:{invitation.generation}:{invitation.server}")
@@ -138,7 +161,7 @@ async def finish_consent(request: Request, issuer_hash: str, state: str = "") ->
         return _gone()
     if kept["return_url"]:
         return redirect(kept["return_url"])
-    return notice(200, f"{server} is connected", "Any runs that waited for it are continuing. You can close this page.")
+    return _connected(server)
 
 
 @router.get(METADATA_PATH)

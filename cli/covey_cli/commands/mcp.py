@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from covey.errors import CoveyError
+from covey.errors import ConfigError, CoveyError
 from covey_cli.output import FAILED, Json, User, brief, note, plain, print_json, print_table
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ Name = Annotated[str, typer.Argument(metavar="SERVER")]
 def login(
     server: Name,
     user: User = None,
+    account: Annotated[str, typer.Option(help="A name of your choice, for one of several accounts.")] = "default",
     switch_account: Annotated[
         bool, typer.Option("--switch-account", help="Have the provider offer other accounts.")
     ] = False,
@@ -31,7 +32,7 @@ def login(
     from covey_cli.connection import connect
 
     with connect() as client:
-        link = client.connect(server, user=user, switch_account=switch_account)
+        link = client.connect(server, user=user, account=account, switch_account=switch_account)
         before = client.connection(link.id).connected_at
         note(f"To connect {server}, open:\n  {link.url}")
         while (connection := client.connection(link.id)).connected_at in (before, None):
@@ -42,14 +43,22 @@ def login(
 
 
 @app.command()
-def logout(server: Name, user: User = None, json: Json = False) -> None:
+def logout(
+    server: Name,
+    user: User = None,
+    account: Annotated[str | None, typer.Option(help="Which one, if there are several.")] = None,
+    json: Json = False,
+) -> None:
     """Forget a server's tokens, and revoke them where the provider allows it."""
     from covey_cli.connection import connect
 
     with connect() as client:
-        found = client.connections(user=user or "", server=server).data
-        if not found:
-            raise CoveyError(f"{server} is not connected{f' for {user}' if user else ''}.")
+        accounts = client.connections(user=user or "", server=server, limit=1000).data
+        if not (found := [each for each in accounts if account in (None, each.account)]):
+            whose = (f" for {user}" if user else "") + (f" with the account {account}" if account else "")
+            raise CoveyError(f"{server} is not connected{whose}.")
+        if len(found) > 1:
+            raise ConfigError(f"Name one with --account: {', '.join(sorted(each.account for each in found))}.")
         connection = client.disconnect(found[0].id)
     outcome = "The provider revoked its tokens." if connection.revoked else "The provider did not confirm a revocation."
     return print_json(connection) if json else print(f"{server} is disconnected. {outcome}")
@@ -68,12 +77,12 @@ def status(
     with connect(work=True) as client, ThreadPoolExecutor(16) as pool:
         names = [server] if server else [each.name for each in client.servers(user=user)]
         reports = list(pool.map(lambda name: client.check_server(name, user=user), names))
-        connections = {each.server: each for each in client.connections(user=user or "", limit=1000).data}
+        connections = sorted(client.connections(user=user or "", limit=1000).data, key=lambda each: each.account)
     if json:
         print_json(reports[0] if server else Page(data=reports))
     else:
         for report in reports:
-            standing = f"; {_standing(connections[report.name])}" if report.name in connections else ""
+            standing = "".join(f"; {_standing(each)}" for each in connections if each.server == report.name)
             print(f"{report.name}: {_health(report)}{standing}")
         print("" if reports else "There are no servers under [mcp].\n", end="")
     if any(report.error for report in reports):
@@ -106,4 +115,7 @@ def _health(report: "Server") -> str:
 
 def _standing(connection: "Connection") -> str:
     facts = {"as": connection.identity, "in": connection.workspace, "with scopes": " ".join(connection.scopes)}
-    return " ".join([connection.status, *(f"{word} {brief(fact, 200)}" for word, fact in facts.items() if fact)])
+    account = [] if connection.account == "default" else [f"account {connection.account}"]
+    return " ".join(
+        [*account, connection.status, *(f"{word} {brief(fact, 200)}" for word, fact in facts.items() if fact)]
+    )

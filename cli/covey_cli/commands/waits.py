@@ -1,10 +1,13 @@
 """`covey waits`."""
 
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from covey.errors import ApiError, ConfigError
 from covey_cli.output import Json, User, brief, delegates, note, print_json
 
 if TYPE_CHECKING:
@@ -27,7 +30,7 @@ def default(context: typer.Context, user: User = None, json: Json = False) -> No
 def list_waits(user: User = None, limit: int = 100, cursor: str | None = None, json: Json = False) -> None:
     """List open waits, oldest first, with their links."""
     from covey_cli.connection import connect, has_lasting_server
-    from covey_cli.render import exact_call
+    from covey_cli.render import particulars, subject
 
     with connect() as client:
         page = client.waits(user=user, limit=limit, cursor=cursor)
@@ -35,17 +38,10 @@ def list_waits(user: User = None, limit: int = 100, cursor: str | None = None, j
         return print_json(page)
     for wait in page.data:
         who = f" for {brief(wait.user, 60)}" if wait.user else ""
-        what = (
-            f"connection to {wait.server}"
-            if wait.server
-            else "approval"
-            if wait.tool
-            else f"${wait.needed_usd:f} of {wait.budget_id}"
-        )
-        print(f"{wait.id}  {wait.run_id}  {what}{who}, until {wait.expires_at:%F %H:%M} UTC")
-        if wait.tool:
-            print(f"  {exact_call(wait)}")
-        if wait.url:  # A link to a server that has ended with this command would lead nowhere.
+        print(f"{wait.id}  {wait.run_id}  {subject(wait)}{who}, until {wait.expires_at:%F %H:%M} UTC")
+        for line in particulars(wait):
+            print(f"  {line}")
+        if wait.url and wait.kind == "connection":  # A link to a server that ends with this command leads nowhere.
             print(f"  {wait.url}" if has_lasting_server() else f"  For a link: covey runs show {wait.run_id} --follow")
     if page.next_cursor:
         note(f"For more: covey waits list --cursor {page.next_cursor}")
@@ -58,9 +54,41 @@ def approve(wait_id: WaitId, json: Json = False) -> None:
     _answer(lambda client: client.approve(wait_id), "calls", json)
 
 
+@app.command(context_settings={"ignore_unknown_options": True})  # So that -5 is a value.
+def answer(
+    wait_id: WaitId,
+    value: Annotated[
+        str | None, typer.Argument(help="JSON, or else text; - reads it from standard input. Leave it out for a link.")
+    ] = None,
+    text: Annotated[bool, typer.Option("--text", help="Send VALUE as text, even if it reads as JSON.")] = False,
+    json: Json = False,
+) -> None:
+    """Give a run the input that it asked for."""
+    from covey.text import load
+
+    if value and value.startswith("--") and not text:
+        raise ConfigError(f"There is no option {value}. To send it as the answer, add --text.")
+    given = sys.stdin.buffer.read().decode("utf-8-sig", "replace").removesuffix("\n") if value == "-" else value
+    try:
+        parsed = given if given is None or text else load(given)
+    except ValueError:
+        parsed = given
+
+    def give(client: "Client") -> "Wait":
+        try:
+            return client.answer(wait_id, parsed)
+        except ApiError as refusal:
+            if refusal.status == 422 and not isinstance(parsed, str | dict | list) and given is not None:
+                with suppress(ApiError):  # Such as 2027, where the schema wants a string.
+                    return client.answer(wait_id, given)
+            raise
+
+    _answer(give, "has", json)
+
+
 @app.command()
 def deny(wait_id: WaitId, reason: Reason = None, json: Json = False) -> None:
-    """Refuse one tool call."""
+    """Refuse one tool call, or a request for input."""
     _answer(lambda client: client.deny(wait_id, reason), "goes on without", json)
 
 
@@ -77,4 +105,5 @@ def _answer(give: Callable[["Client"], "Wait"], effect: str, json: bool) -> None
         wait = give(client)
     if not has_lasting_server():
         note(f"Unless a command is following the run, continue it with: covey runs show {wait.run_id} --follow")
-    return print_json(wait) if json else print(f"{wait.run_id} {effect} {wait.server or wait.tool}.")
+    what = "its answer" if wait.kind == "input" else wait.server or wait.tool
+    return print_json(wait) if json else print(f"{wait.run_id} {effect} {what}.")

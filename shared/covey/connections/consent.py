@@ -2,17 +2,19 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import aclosing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from covey.backend import Backend
 from covey.config import ServerConfig
+from covey.config.servers import ArcadeConfig
+from covey.connections import arcade
 from covey.connections.links import Invitation
 from covey.connections.providers import account_chooser, identity
 from covey.errors import ApiError, CoveyError, invalid, not_found
-from covey.fields import ARCADE
-from covey.store import connections, secrets
+from covey.fields import ARCADE, is_url
+from covey.store import authorizations, connections, secrets
 from covey.store.database import Record
 from covey.types.connections import Connection, ConnectionRequest
 
@@ -85,6 +87,27 @@ class Consent:
             params=account_chooser(endpoint) if invitation.switch_account else None,
         )
         return request.url, request.state
+
+    async def arcade_user(self, invitation: Invitation) -> tuple[str, str | None]:
+        row = await connections.read_connection(self._store, invitation.connection)
+        if row is None or not ((config := self._backend.config.arcade) and config.granted_to(row["tenant"])):
+            raise not_found("connection", invitation.connection)
+        return row["tenant"], row["user_id"] or None
+
+    async def start_at_arcade(self, invitation: Invitation) -> str | None:
+        """The address of a new flow, since the run's own may be days old. None if the user has consented meanwhile."""
+        user, connection = arcade.user_id(*await self.arcade_user(invitation)), invitation.connection
+        async with aclosing(arcade.Arcade(self._backend.config.arcade or ArcadeConfig())) as api:
+            flow = await api.authorize(invitation.challenge["tool"], user)
+        if flow.status == "completed":
+            await connections.advance_connection(
+                self._store, connection, connected=True, only_from=invitation.generation
+            )
+            return None
+        if not (flow.id and flow.url and is_url(flow.url, "https", "http")):
+            raise arcade.ArcadeError(f"it gave no address for a consent, with the status {flow.status}", 200)
+        await authorizations.watch_closely(self._store, connection, invitation.generation, flow.id)
+        return flow.url
 
     async def finish(
         self, connection: str, generation: int, server: str, browser: str, callback: str

@@ -5,7 +5,8 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, NamedTuple
 
-from covey_workers.mcp.session import Catalogue, Session
+from covey_workers.mcp.session import Session
+from covey_workers.remote.source import Catalogue
 
 _MAX_IDLE = 50
 
@@ -13,14 +14,20 @@ _MAX_IDLE = 50
 class Owner(NamedTuple):
     tenant: str
     user: str | None
+    account: str | None = None
+    """None for the default one, while any would do."""
 
 
 class Pool:
     def __init__(
-        self, transport: Callable[[Owner, Session], AbstractAsyncContextManager[Any]], idle_timeout: float
+        self,
+        transport: Callable[[Owner, Session], AbstractAsyncContextManager[Any]],
+        idle_timeout: float,
+        elicits: bool,
     ) -> None:
         self._transport = transport
         self._idle_timeout = idle_timeout
+        self._elicits = elicits
         self._sessions: dict[Owner, Session] = {}
         self._idle: dict[Session, asyncio.TimerHandle] = {}
         self._alive: set[Session] = set()
@@ -61,7 +68,9 @@ class Pool:
             await asyncio.wait([session.task for session in self._alive], timeout=5)
 
     def _open(self, owner: Owner, generation: int) -> Session:
-        session = self._sessions[owner] = Session(lambda opening: self._transport(owner, opening), generation)
+        session = self._sessions[owner] = Session(
+            lambda opening: self._transport(owner, opening), generation, self._elicits
+        )
         self._alive.add(session)
 
         def ended(_: object) -> None:

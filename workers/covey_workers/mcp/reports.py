@@ -7,11 +7,10 @@ from covey.errors import CoveyError
 from covey.store import Store, health
 from covey.store.database import Unavailable
 from covey.types.connections import Server, ServerStatus, ServerTool
-from covey_workers.mcp.names import exposed_name
 from covey_workers.mcp.pool import Owner
-from covey_workers.mcp.results import is_repeatable
-from covey_workers.mcp.session import Catalogue
-from covey_workers.mcp.troubles import NeedsConsent
+from covey_workers.mcp.troubles import Challenged
+from covey_workers.remote.names import exposed_name
+from covey_workers.remote.source import Catalogue
 
 
 async def report(store: Store, name: str, owner: Owner, seen: Catalogue | CoveyError, answers: int = 0) -> None:
@@ -23,11 +22,11 @@ async def report(store: Store, name: str, owner: Owner, seen: Catalogue | CoveyE
                 name=exposed_name(name, tool.name),
                 server_name=tool.name,
                 description=tool.description and tool.description[:300],
-                idempotent=is_repeatable(tool),
+                idempotent=tool.idempotent,
             )
             for tool in seen.tools
         ]
-    elif isinstance(seen, NeedsConsent):
+    elif isinstance(seen, Challenged):
         entry.status = ServerStatus.AUTHORIZATION_REQUIRED
     else:
         entry.status, entry.error = ServerStatus.ERROR, str(seen)

@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
-import math
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from mcp import MCPError
@@ -14,16 +14,21 @@ from mcp.shared.exceptions import ConnectionClosedError
 
 from covey.backend import Backend
 from covey.connections.oauth import ServerOAuth
-from covey.errors import CoveyError, ToolError
+from covey.connections.providers import identity
+from covey.errors import ToolError
+from covey.fields import DEFAULT_ACCOUNT
 from covey.store import connections
 from covey.store.store import outlasting
 from covey_workers.mcp import results, transports
 from covey_workers.mcp.delivery import Delivery, current
-from covey_workers.mcp.fairness import FairLimit
+from covey_workers.mcp.elicitation import Asked, Reply, asked_by, asked_in
 from covey_workers.mcp.pool import Owner, Pool
 from covey_workers.mcp.reports import report
-from covey_workers.mcp.session import Catalogue, Session
-from covey_workers.mcp.troubles import NeedsConsent, ServerDown, Trouble, explain, trouble_of
+from covey_workers.mcp.session import Session
+from covey_workers.mcp.troubles import Challenged, Failure, explain, trouble_of
+from covey_workers.remote.listings import Listings
+from covey_workers.remote.source import Catalogue, Offer
+from covey_workers.remote.troubles import OutcomeUnknown, ServerDown
 from covey_workers.tools.protocol import Result
 
 T = TypeVar("T")
@@ -33,16 +38,13 @@ logging.getLogger("mcp").setLevel(logging.CRITICAL)
 logging.getLogger("client").setLevel(logging.CRITICAL)
 
 _EVERYONE = Owner("", None)
-
-
-class OutcomeUnknown(CoveyError):
-    """The call left, and no answer came."""
+_DECLINED = "\n[Meanwhile the server asked the user for input. It cannot wait for an answer, so that was declined.]"
 
 
 class _TryAgain(Exception):
     """The session or the token was stale, and the request may be sent again."""
 
-    def __init__(self, trouble: Trouble) -> None:
+    def __init__(self, trouble: Failure) -> None:
         self.trouble = trouble
 
 
@@ -51,32 +53,49 @@ class McpServer:
         declared = backend.config.mcp[name]
         self.name = name
         self.config = declared.resolved(name)
-        self.limit = FairLimit(declared.max_concurrency or math.inf)
         self._declared_url = str(declared.url)
         self._store = backend.store
         self._folder = backend.settings.config_path.resolve().parent
         self._oauth = (
             ServerOAuth(name, declared, backend.vault, backend.settings.public_url) if declared.uses_oauth else None
         )
-        self._pool = Pool(self._transport, declared.idle_timeout)
-        self._listing: dict[tuple[Owner, int], asyncio.Task[Catalogue]] = {}
+        self._pool = Pool(self._transport, declared.idle_timeout, declared.elicitation)
+        self._listings = Listings()
 
     def connection_of(self, owner: Owner) -> str:
-        return connections.connection_id(owner.tenant, owner.user, self._declared_url)
+        return connections.connection_id(owner.tenant, owner.user, self._declared_url, owner.account)
+
+    async def accounts_of(self, owner: Owner) -> list[str]:
+        """Those that the user has connected."""
+        family = self.connection_of(owner._replace(account=None))
+        return await outlasting(lambda: connections.connected_accounts(self._store, family))
+
+    async def identity_of(self, owner: Owner) -> str | None:
+        with suppress(OAuthError):
+            if self._oauth and (tokens := await self._oauth.auth(*owner).get_tokens()):
+                return " in ".join(filter(None, identity(tokens.extra))) or None
+        return None
+
+    async def require_token(self, owner: Owner) -> None:
+        """Raises `Challenged` if the user has none and could get one. Some servers list their tools to anyone."""
+        if self._oauth and self.config.needs_consent:
+            generation, auth = await self._generation(owner), self._oauth.auth(*owner)
+            with suppress(OAuthError):  # It has no sign-in, or the call that needs one will say what is wrong.
+                try:
+                    await auth.get_access_token()
+                except AuthorizationRequiredError:
+                    await auth.discover()
+                    raise Challenged(generation, None) from None
 
     async def close(self) -> None:
         await self._pool.close()
 
-    async def catalogue(self, owner: Owner) -> Catalogue:
-        """From the cache if it can be. Raises `NeedsConsent` or `ServerDown`."""
+    async def catalogue(self, owner: Owner, hurried: bool) -> Catalogue:
+        """From the cache if it can be. Raises `Challenged` or `ServerDown`."""
         generation = await self._generation(owner)
         if cached := self._pool.cached_catalogue(self._holder(owner), generation):
             return cached
-        key = (owner, generation)
-        if key not in self._listing:
-            task = self._listing[key] = asyncio.create_task(self.probe(owner))
-            task.add_done_callback(lambda done: (self._listing.pop(key), done.cancelled() or done.exception()))
-        return await asyncio.shield(self._listing[key])
+        return await self._listings.get((owner, generation), lambda: self.probe(owner), hurried)
 
     async def probe(self, owner: Owner, answers: int = 0) -> Catalogue:
         """List the tools now, and report what was seen."""
@@ -87,26 +106,58 @@ class McpServer:
 
         try:
             catalogue = await self._exchange(owner, list_tools, repeatable=True)
-        except (NeedsConsent, ServerDown, ToolError) as trouble:
+        except (Challenged, ServerDown, ToolError) as trouble:
             await report(self._store, self.name, owner, trouble, answers)
             raise ServerDown(str(trouble), transient=False) if isinstance(trouble, ToolError) else trouble from None
         await report(self._store, self.name, owner, catalogue, answers)
         return catalogue
 
-    async def call(self, owner: Owner, tool: mcp_types.Tool, arguments: dict[str, Any], timeout: float) -> Result:
-        """Raises `NeedsConsent` or `ServerDown` only if the call may be made again."""
+    async def call(
+        self, owner: Owner, tool: Offer, arguments: dict[str, Any], timeout: float, reply: Reply
+    ) -> Result | Asked:
+        """One round of a call. Raises `Challenged` or `ServerDown` only if it may be made again."""
 
-        async def call_tool(session: Session, delivery: Delivery) -> Result:
-            async with asyncio.timeout(timeout):
-                result = await (await session.client()).call_tool(tool.name, arguments)
+        async def send(session: Session) -> mcp_types.CallToolResult | mcp_types.InputRequiredResult:
+            return await (await session.client()).session.call_tool(
+                tool.name,
+                arguments,
+                input_responses=reply.answers,
+                request_state=reply.state,
+                allow_input_required=True,
+            )
+
+        async def send_listed(session: Session) -> mcp_types.CallToolResult | mcp_types.InputRequiredResult:
+            try:
+                return await send(session)
+            except MCPError as error:
+                if error.code != mcp_types.HEADER_MISMATCH or (await session.client()).protocol_version < "2026-07-28":
+                    raise
+            # The SDK learns from a listing which arguments must also be sent as headers.
+            await session.list_tools()
+            return await send(session)
+
+        async def call_tool(session: Session, delivery: Delivery) -> Result | Asked:
+            declined = session.declined
+            try:
+                async with asyncio.timeout(timeout):
+                    result = await send_listed(session)
+            except MCPError as error:
+                if asked := asked_by(error, reply, delivery):
+                    return asked
+                raise
+            if isinstance(result, mcp_types.InputRequiredResult):
+                return asked_in(result, delivery)
             if challenge := results.challenge_in(result, str(self.config.url)) if self._oauth else None:
                 delivery.accepted, delivery.status = False, 401  # The server says that it did nothing.
                 await self._replace_token(owner, delivery.token, challenge)
-            return results.convert(result, delivery)
+            converted = results.convert(result, delivery)
+            return (
+                converted if session.declined == declined else replace(converted, content=converted.content + _DECLINED)
+            )
 
         try:
-            return await self._exchange(owner, call_tool, repeatable=results.is_repeatable(tool), timed=True)
-        except (NeedsConsent, ServerDown) as trouble:
+            return await self._exchange(owner, call_tool, repeatable=tool.idempotent, timed=True)
+        except (Challenged, ServerDown) as trouble:
             await report(self._store, self.name, owner, trouble)
             raise
 
@@ -144,7 +195,7 @@ class McpServer:
                 return await request(session, delivery)
             except _Replaced as replaced:
                 refused = ServerDown("it refuses the application's token", transient=False)
-                asks = NeedsConsent(generation, replaced.challenge)
+                asks = Challenged(generation, replaced.challenge)
                 raise _TryAgain(asks if self.config.needs_consent else refused) from None
             except Exception as error:
                 if timed and isinstance(error, TimeoutError):
@@ -164,9 +215,9 @@ class McpServer:
             finally:
                 current.reset(undo)
 
-    async def _unless_granted(self, owner: Owner, trouble: Trouble, delivery: Delivery) -> Trouble:
+    async def _unless_granted(self, owner: Owner, trouble: Failure, delivery: Delivery) -> Failure:
         """If the token that was refused has the scopes that the server asks for, asking the user again cannot help."""
-        challenge = trouble.challenge if isinstance(trouble, NeedsConsent) else None
+        challenge = trouble.challenge if isinstance(trouble, Challenged) else None
         if self._oauth and challenge and challenge.insufficient_scope and challenge.scopes:
             with suppress(OAuthError):
                 tokens = await self._oauth.auth(*owner).get_tokens()
@@ -191,7 +242,7 @@ class McpServer:
         return int(row["generation"]) if row else 0
 
     def _holder(self, owner: Owner) -> Owner:
-        return _EVERYONE if self.config.shared else owner
+        return _EVERYONE if self.config.shared else owner._replace(account=owner.account or DEFAULT_ACCOUNT)
 
     def _transport(self, owner: Owner, session: Session) -> AbstractAsyncContextManager[Any]:
         if self.config.command:

@@ -5,7 +5,6 @@ import contextvars
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
@@ -13,30 +12,30 @@ from mcp import Client
 from mcp import types as mcp_types
 
 from covey_workers.mcp.delivery import Delivery, WatchedWrites, current
+from covey_workers.mcp.results import is_repeatable
+from covey_workers.remote.source import CATALOGUE_SECONDS, MAX_TOOLS, Catalogue, Offer
 
-_CATALOGUE_SECONDS = 300
-_MAX_TOOLS = 50_000
 _ME = mcp_types.Implementation(name="covey", version=version("covey"))
-
-
-@dataclass(frozen=True, eq=False)
-class Catalogue:
-    tools: tuple[mcp_types.Tool, ...]
-    listed_at: float
 
 
 class Session:
     """The SDK wants one task to both open and close a client, so each session has one. Any task may call through it."""
 
-    def __init__(self, transport: Callable[["Session"], AbstractAsyncContextManager[Any]], generation: int) -> None:
+    def __init__(
+        self, transport: Callable[["Session"], AbstractAsyncContextManager[Any]], generation: int, elicits: bool
+    ) -> None:
         self.generation = generation
         """Of the user's connection. After another consent or a logout, this session may be another account's."""
         self.users = 0
         self.stderr_tail = bytearray()
         self.opening = Delivery()
+        self.declined = 0
+        """How often the server has asked for input on the live connection."""
+        self._elicits = elicits
         self._transport = transport
         self._writes: WatchedWrites | None = None
         self._catalogue: Catalogue | None = None
+        self._listed_at = 0.0
         self._changes = 0
         self._closing = asyncio.Event()
         self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
@@ -49,7 +48,7 @@ class Session:
     @property
     def catalogue(self) -> Catalogue | None:
         """None if it must be listed again."""
-        fresh = self._catalogue and time.monotonic() - self._catalogue.listed_at < _CATALOGUE_SECONDS
+        fresh = time.monotonic() - self._listed_at < CATALOGUE_SECONDS
         return self._catalogue if fresh else None
 
     async def client(self) -> Client:
@@ -69,12 +68,14 @@ class Session:
             tools = {tool.name: tool for tool in page.tools} | tools
             if not page.next_cursor:
                 break
-            if page.next_cursor in cursors or len(tools) > _MAX_TOOLS:
+            if page.next_cursor in cursors or len(tools) > MAX_TOOLS:
                 raise ValueError("its list of tools does not end")
             cursors.append(page.next_cursor)
-        # Sorted, so that the prompt is the same whichever order a server lists in.
-        catalogue = Catalogue(tuple(tools[name] for name in sorted(tools)), time.monotonic())
-        self._catalogue = catalogue if changes == self._changes else None
+        catalogue = Catalogue.of(
+            Offer(tool.name, tool.description or tool.title, tool.input_schema, is_repeatable(tool))
+            for tool in tools.values()
+        )
+        self._catalogue, self._listed_at = catalogue if changes == self._changes else None, time.monotonic()
         return catalogue
 
     def forget_catalogue(self) -> None:
@@ -87,6 +88,7 @@ class Session:
         try:
             # A result that breaks its own output schema is still the result of a call that ran.
             options: dict[str, Any] = {"cache": None, "validate_tool_results": False, "client_info": _ME}
+            options["elicitation_callback"] = self._decline if self._elicits else None
             async with Client(self._watched(), message_handler=self._hear, **options) as client:
                 self._client.set_result(client)
                 listening = asyncio.create_task(self._listen(client))
@@ -105,6 +107,11 @@ class Session:
         async with self._transport(self) as (reads, writes):
             self._writes = WatchedWrites(writes)
             yield reads, self._writes
+
+    async def _decline(self, *_: object, **__: object) -> mcp_types.ElicitResult:
+        """Before revision 2026-07-28, the question lives only as long as its call, which a parked run cannot hold."""
+        self.declined += 1
+        return mcp_types.ElicitResult(action="decline")
 
     async def _hear(self, message: object) -> None:
         if isinstance(message, mcp_types.ToolListChangedNotification):

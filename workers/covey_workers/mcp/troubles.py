@@ -8,28 +8,23 @@ from mcp.shared.exceptions import ConnectionClosedError
 from covey.errors import CoveyError
 from covey.redaction import describe, diagnostic, without_urls
 from covey_workers.mcp.delivery import Delivery
+from covey_workers.remote.troubles import ServerDown
 
 
-class NeedsConsent(CoveyError):
+class Challenged(CoveyError):
     def __init__(self, generation: int, challenge: Challenge | None) -> None:
         super().__init__("The user has not connected it, or must grant more.")
         self.generation = generation
         self.challenge = challenge
 
 
-class ServerDown(CoveyError):
-    def __init__(self, message: str, *, transient: bool) -> None:
-        super().__init__(message)
-        self.transient = transient
+Failure = Challenged | ServerDown
 
 
-Trouble = NeedsConsent | ServerDown
-
-
-def trouble_of(error: Exception, delivery: Delivery, generation: int, stderr_tail: bytearray | None) -> Trouble:
+def trouble_of(error: Exception, delivery: Delivery, generation: int, stderr_tail: bytearray | None) -> Failure:
     """`stderr_tail` is None for a remote server."""
     if isinstance(error, AuthorizationRequiredError):
-        return NeedsConsent(generation, error.challenge)
+        return Challenged(generation, error.challenge)
     status = error.response.status_code if isinstance(error, httpx2.HTTPStatusError) else delivery.status
     if isinstance(error, OAuthError):
         transient = isinstance(error, OAuthUnavailableError)

@@ -4,15 +4,19 @@ import time
 from typing import Any, NamedTuple
 
 from covey.errors import ToolError
-from covey.fields import matches
+from covey.fields import matches, prefix_of
 from covey.journal import ToolReviewed
 from covey.redaction import redact
 from covey.store.waits import Want
 from covey.text import digest_of, dump, load
 from covey.types import WaitKind
 from covey_workers import hooks
+from covey_workers.gateway import tools as gateway
 from covey_workers.history import Call
-from covey_workers.outcomes import Parked
+from covey_workers.outcomes import Failed, Parked
+from covey_workers.remote.catalogues import Troubled
+from covey_workers.remote.tool import without_result
+from covey_workers.remote.troubles import Unusable
 from covey_workers.stretch import Stretch
 from covey_workers.tools import paging
 from covey_workers.tools.protocol import UNKNOWN_OUTCOME, Action, Result, Tool
@@ -26,10 +30,49 @@ class Cleared(NamedTuple):
     action: Action
 
 
-async def review(stretch: Stretch, toolbox: Toolbox, call: Call) -> Cleared | Result | Parked:
-    """Raises `ToolError` or `ValidationError` to refuse it."""
-    tool, arguments = _permitted(stretch, toolbox, call), _arguments(call)
-    needs_yes = call.name != paging.NAME and matches({call.name, tool.full_name}, stretch.agent.approve)
+async def review(stretch: Stretch, toolbox: Toolbox, call: Call) -> Cleared | Result | Parked | Failed:
+    """Raises `ToolError` or `ValidationError` to refuse it. A call of `execute_tool` is reviewed as the call inside."""
+    outer, revision = call.name, None
+    if toolbox.directory and outer == gateway.EXECUTE:
+        call, revision = gateway.unwrap(call, _arguments(call))
+        if call.name in (*toolbox.tools, gateway.EXECUTE):
+            raise ToolError(f"Call {call.name} directly.")
+    found: Tool | Troubled | Unusable | None = toolbox.tools.get(call.name)
+    if found is None and toolbox.directory:
+        found = await toolbox.directory.find(stretch, call.name)
+    tool = None if isinstance(found, Troubled | Unusable) else found
+    if call.started and not (tool and tool.idempotent):
+        raise ToolError(f"This call was interrupted, and was not run again. {UNKNOWN_OUTCOME}")
+    if _covered(stretch.agent.forbidden_tools, outer, call, tool):
+        raise ToolError(f"The tool {call.name} is forbidden here. Do not call it again.")
+    if isinstance(found, Troubled):
+        return without_result(stretch, *found)
+    if tool is None:
+        raise ToolError(f"The tool {call.name} is not available: {found}" if found else _unknown(toolbox, call.name))
+    if revision is not None:
+        gateway.require_revision(tool, revision)
+    needs_yes = call.name != paging.NAME and _covered(stretch.agent.approve, outer, call, tool)
+    return await _clear(stretch, call, tool, _arguments(call), needs_yes)
+
+
+def _covered(patterns: list[str], outer: str, call: Call, tool: Tool | None) -> bool:
+    """Only its exact name covers a tool of the gateway, or a pattern would mean more once the catalogue has grown."""
+    names = () if isinstance(tool, gateway.GatewayTool) else {call.name, tool.full_name if tool else call.name}
+    return outer in patterns or matches(names, patterns)
+
+
+def _unknown(toolbox: Toolbox, name: str) -> str:
+    if toolbox.directory:
+        return gateway.unknown_tool(name)
+    for source, reason in toolbox.missing.items():
+        if name.startswith(prefix_of(source)):
+            return missing_notice(source, reason)
+    return f"Unknown tool {name[:100]!r}. The tools are: {', '.join(toolbox.tools) or 'none'}."
+
+
+async def _clear(
+    stretch: Stretch, call: Call, tool: Tool, arguments: dict[str, Any], needs_yes: bool
+) -> Cleared | Result | Parked:
     if not (needs_yes or stretch.agent.hooks):
         return Cleared(call, tool, arguments, tool.prepare(stretch, call, arguments))
     if call.review and not call.review.masked:
@@ -53,20 +96,6 @@ def _approval(stretch: Stretch, call: Call, arguments: str) -> Parked | None:
     if answer.action != "approve":
         raise ToolError(f"A person denied this call, so the tool did not run. {answer.reason or ''}".strip())
     return None
-
-
-def _permitted(stretch: Stretch, toolbox: Toolbox, call: Call) -> Tool:
-    tool = toolbox.tools.get(call.name)
-    if call.started and not (tool and tool.idempotent):
-        raise ToolError(f"This call was interrupted, and was not run again. {UNKNOWN_OUTCOME}")
-    names = {call.name, tool.full_name if tool else call.name}
-    if matches(names, stretch.agent.forbidden_tools):
-        raise ToolError(f"The tool {call.name} is forbidden here. Do not call it again.")
-    if tool is None:
-        if (server := call.name.partition("__")[0]) in toolbox.missing:
-            raise ToolError(missing_notice(server, toolbox.missing[server]))
-        raise ToolError(f"Unknown tool {call.name[:100]!r}. The tools are: {', '.join(toolbox.tools) or 'none'}.")
-    return tool
 
 
 def _arguments(call: Call) -> dict[str, Any]:

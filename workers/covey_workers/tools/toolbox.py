@@ -1,93 +1,176 @@
 """The tools of a run, and what is sent with each of its model requests."""
 
 import asyncio
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
-from typing import TYPE_CHECKING
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, NamedTuple
 
-from pydantic_ai.messages import InstructionPart
+from pydantic_ai.messages import InstructionPart, ModelResponse
 from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.tools import ToolDefinition
 
 from covey.backend import Backend
 from covey.definition import Definition
 from covey.errors import ConfigError
-from covey.fields import FAN_OUT, MCP_TOOLS, WEB_SEARCH
+from covey.fields import ARCADE_TOOLS, FAN_OUT, MCP_TOOLS, PLUGIN, WEB_SEARCH, prefix_of
 from covey_workers.answers import instructions_of
+from covey_workers.gateway import tools as gateway
+from covey_workers.gateway.directory import Directory, Shelf
+from covey_workers.history import History
+from covey_workers.memo import Memo
 from covey_workers.outcomes import Failed, Parked, combined
+from covey_workers.remote.catalogues import Catalogues, Listed, Seen, Troubled, tools_of
+from covey_workers.remote.policy import react
 from covey_workers.stretch import Stretch
 from covey_workers.tools.fan_out import FanOut
 from covey_workers.tools.paging import ReadOutput
+from covey_workers.tools.plugins import plugin_tools
 from covey_workers.tools.protocol import Tool
 from covey_workers.tools.python import PythonTool
 
 if TYPE_CHECKING:
-    from covey_workers.mcp.sources import Listed, Sources
+    from covey_workers.mcp.sources import Sources
 
 _python_tool = cache(PythonTool)
 
 
 @dataclass(frozen=True)
 class Toolbox:
-    tools: dict[str, Tool]
+    tools: Mapping[str, Tool]
     parameters: ModelRequestParameters
-    missing: dict[str, str]
-    """The MCP servers that the run goes on without, and why."""
+    missing: Mapping[str, str]
+    """The sources that the run goes on without, and why."""
+    directory: Directory | None = None
+    """The tools behind the gateway, if the model was given that."""
 
 
 class Toolboxes:
     def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self._build = lru_cache(500)(build_toolbox)
+        self.catalogues = Catalogues(backend)
+        self._shelves: Memo[Shelf] = Memo(32)
+        self._direct = lru_cache(500)(build_toolbox)
+        self._gateway = lru_cache(500)(self._build_gateway)
 
-    @cached_property
+    @property
     def mcp(self) -> "Sources":
-        from covey_workers.mcp.sources import Sources  # The SDK is slow to load, and many workers never need it.
-
-        return Sources(self._backend)
+        return self.catalogues.mcp
 
     async def close(self) -> None:
-        if "mcp" in vars(self):
-            await self.mcp.close()
+        await self.catalogues.close()
 
     async def current(self, stretch: Stretch, last: Toolbox | None) -> Toolbox | Parked | Failed:
-        """The run's tools as of now. A server that was missing from the `last` is not asked again."""
-        if not stretch.agent.servers:
-            return last or self._build(stretch.agent)
+        """The run's tools as of now. A source that was missing from the `last` is not asked again."""
+        agent = stretch.agent
+        if last and (last.directory or not agent.sources):
+            return last
+        self.catalogues.require_granted(stretch)
+        room = agent.gateway_threshold - len(_own_tools(agent).catalogue) if agent.gateway == "auto" else None
+        if agent.gateway is True or (room is not None and room < 0):
+            return self._gateway(agent)
+        if not agent.sources:
+            return self._direct(agent)
+        if room is not None and not last and _has_used_gateway(stretch.history):
+            return self._gateway(agent)
         await stretch.recorder.commit_notes()
         missing = dict(last.missing) if last else {}
-        names = [name for name in stretch.agent.servers if name not in missing]
-        found = await asyncio.gather(*(self.mcp.list_for(stretch, name) for name in names))
-        if stop := combined([each for each in found if isinstance(each, Parked | Failed)]):
-            return stop
-        missing |= {name: each for name, each in zip(names, found, strict=True) if isinstance(each, str)}
-        listed = tuple(each for each in found if isinstance(each, tuple))
-        return self._build(stretch.agent, listed, tuple(sorted(missing.items())))
+        if (seen := await self._look(stretch, [name for name in agent.sources if name not in missing], room)) is None:
+            return self._gateway(agent)
+        stops = []
+        for name, each in seen.items():
+            if not isinstance(each, Listed):
+                reaction = react(stretch, *each, listing=True) if isinstance(each, Troubled) else str(each)
+                if isinstance(reaction, str):
+                    missing[name] = reaction
+                else:
+                    stops.append(reaction)
+        listed = tuple(each for each in seen.values() if isinstance(each, Listed))
+        return combined(stops) or self._direct(agent, listed, tuple(sorted(missing.items())))
+
+    async def _look(self, stretch: Stretch, names: list[str], room: int | None) -> dict[str, Seen] | None:
+        """None as soon as they have shown more tools than there is room for."""
+        looks = {name: asyncio.create_task(self.catalogues.look(stretch, name, validating=False)) for name in names}
+        count = 0
+        try:
+            for look in asyncio.as_completed(looks.values()):
+                count += len(tools_of(seen, validating=False)) if isinstance(seen := await look, Listed) else 0
+                if room is not None and count > room:
+                    return None
+        finally:
+            for task in looks.values():
+                task.cancel()
+        return {name: task.result() for name, task in looks.items()}
+
+    def _build_gateway(self, agent: Definition) -> Toolbox:
+        own = _own_tools(agent)
+        directory = Directory(own.catalogue, own.broken, self.catalogues, self._shelves)
+        tools: list[Tool] = [gateway.SearchTools(directory), gateway.DescribeTools(directory)]
+        if agent.sources:
+            tools.append(gateway.RequireConnection(directory))
+        tools += (tool for name, tool in own.tools.items() if name not in own.catalogue)
+        shown = [tool.definition for tool in tools]
+        shown.insert(2, gateway.EXECUTE_DEFINITION)
+        parameters = _parameters(agent, shown, [gateway.instructions_for(agent)])
+        return Toolbox({tool.definition.name: tool for tool in tools}, parameters, {}, directory)
+
+
+def _has_used_gateway(history: History) -> bool:
+    """Then it keeps the gateway, even if a source has failed since and the rest would fit."""
+    replies = (message for message in history.messages if isinstance(message, ModelResponse))
+    return any(call.tool_name in gateway.NAMES for reply in replies for call in reply.tool_calls)
+
+
+class _Own(NamedTuple):
+    """The tools that run in the worker itself."""
+
+    tools: dict[str, Tool]
+    catalogue: dict[str, Tool]
+    """Those of them that go behind the gateway."""
+    broken: dict[str, str]
+
+
+@lru_cache(500)
+def _own_tools(agent: Definition) -> _Own:
+    called = [name for name in dict.fromkeys(agent.tools) if name != WEB_SEARCH]
+    paths = [n for n in called if not (n.startswith(PLUGIN) or MCP_TOOLS.fullmatch(n) or ARCADE_TOOLS.fullmatch(n))]
+    listed: list[Tool] = [FanOut(agent) if name == FAN_OUT else _python_tool(name) for name in paths]
+    listed += [ReadOutput()] * bool(called)
+    plugged = {plugin: plugin_tools(plugin, patterns) for plugin, patterns in agent.plugin_tools.items()}
+    count = len(paths) - (FAN_OUT in paths) + sum(len(found) for found, _ in plugged.values())
+    gated = agent.gateway is True or (
+        agent.gateway == "auto" and bool(agent.sources or count > agent.gateway_threshold)
+    )
+    prefixes = (*map(prefix_of, agent.sources), PLUGIN.replace("/", "__"))
+    tools: dict[str, Tool] = {}
+    for tool in listed:
+        name = tool.definition.name
+        if name in tools or name.startswith(prefixes):
+            raise ConfigError(f"The name {name!r} could stand for two tools of one agent. Rename the function.")
+        if gated and name in gateway.NAMES:
+            raise ConfigError(f"The name {name!r} is the gateway's. Rename the function, or set gateway = false.")
+        tools[name] = tool
+    tools |= {tool.definition.name: tool for found, _ in plugged.values() for tool in found}
+    catalogue: dict[str, Tool] = {name: tool for name, tool in tools.items() if isinstance(tool, PythonTool)}
+    return _Own(tools, catalogue, {plugin: fault for plugin, (_, fault) in plugged.items() if fault})
 
 
 def build_toolbox(
-    agent: Definition, listed: tuple["Listed", ...] = (), missing: tuple[tuple[str, str], ...] = ()
+    agent: Definition, listed: tuple[Listed, ...] = (), missing: tuple[tuple[str, str], ...] = ()
 ) -> Toolbox:
     """Forbidden tools stay listed, and paging is listed from the start: a list that changes loses the prompt cache."""
-    called = [name for name in dict.fromkeys(agent.tools) if name != WEB_SEARCH]
-    own = [name for name in called if not MCP_TOOLS.fullmatch(name)]
-    tools: dict[str, Tool] = {}
-    for tool in [
-        *(FanOut(agent) if name == FAN_OUT else _python_tool(name) for name in own),
-        *[ReadOutput()] * bool(called),
-    ]:
-        name = tool.definition.name
-        if name in tools or name.startswith(tuple(f"{server}__" for server in agent.servers)):
-            raise ConfigError(f"The name {name!r} could stand for two tools of one agent. Rename the function.")
-        tools[name] = tool
-    tools |= {tool.definition.name: tool for server in listed for tool in server.tools()}
-    instructions = [*instructions_of(agent), *(missing_notice(*each) for each in missing)]
-    parameters = ModelRequestParameters(
-        function_tools=[tool.definition for tool in tools.values()],
-        instruction_parts=[InstructionPart(text) for text in instructions],
-    )
-    return Toolbox(tools, parameters, dict(missing))
+    own = _own_tools(agent)
+    tools = own.tools | {name: tool for each in listed for name, tool in tools_of(each, validating=False).items()}
+    absent = own.broken | dict(missing)
+    notices = [missing_notice(*each) for each in absent.items()]
+    return Toolbox(tools, _parameters(agent, [tool.definition for tool in tools.values()], notices), absent)
+
+
+def _parameters(agent: Definition, shown: list[ToolDefinition], notices: Iterable[str]) -> ModelRequestParameters:
+    parts = [InstructionPart(text) for text in (*instructions_of(agent), *notices)]
+    return ModelRequestParameters(function_tools=shown, instruction_parts=parts)
 
 
 def missing_notice(server: str, reason: str) -> str:
     # Quoted, because it may hold a server's words, and it stands among the instructions.
-    return f"The tools of {server} are not available in this run. Say so if it matters. Reason: {reason[:300]!r}"
+    some = "Some or all of the" if server.startswith(PLUGIN) else "The"
+    return f"{some} tools of {server} are not available in this run. Say so if it matters. Reason: {reason[:300]!r}"

@@ -1,0 +1,1 @@
+"""Arcade's toolkits as sources of tools."""

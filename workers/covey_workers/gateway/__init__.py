@@ -1,0 +1,1 @@
+"""A few tools that stand in for a large catalogue."""

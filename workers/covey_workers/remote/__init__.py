@@ -1,0 +1,1 @@
+"""What MCP servers and Arcade toolkits have in common as sources of tools."""
