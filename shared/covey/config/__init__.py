@@ -20,6 +20,7 @@ from covey.config.tables import (
     Table,
     is_model_id,
 )
+from covey.config.tenants import TenantConfig, TenantName
 from covey.config.variables import expand
 from covey.errors import ConfigError, describe_problems
 from covey.fields import ARCADE, FAN_OUT, PLUGIN, Name, prefix_of
@@ -51,6 +52,7 @@ class Config(Table):
     schedules: dict[Name, ScheduleConfig] = {}
     webhooks: dict[Name, WebhookConfig] = {}
     retention: dict[Source, RetentionConfig] = {}
+    tenants: dict[TenantName, TenantConfig] = {}
 
     def receivers(self, tenant: str, event: str) -> list[str]:
         return [name for name, webhook in self.webhooks.items() if webhook.wants(tenant, event)]
