@@ -42,7 +42,7 @@ class Lane:
 
     async def send_due(self) -> None:
         if room := _AT_ONCE - len(self._sending):
-            for row in await deliveries.claim_due(self._backend.store, self._name, room, self._config.timeout + 10):
+            for row in await deliveries.claim_due(self._backend.store, self._name, room, self._config.timeout + 5):
                 self._sending.add(task := asyncio.create_task(self._deliver(row)))
                 task.add_done_callback(self._done)
 
@@ -66,9 +66,9 @@ class Lane:
         body = dump(
             {"type": row["type"], "timestamp": timestamp, "tenant": row["tenant"], "data": await self._data(row)}
         )
-        attempt, retry_at = await self._post(row["id"], body), None
+        (attempt, asked_for), retry_at = await self._post(row["id"], body), None
         if attempt.error and (pause := self._pause_after(row["failures"] + 1)) is not None:
-            retry_at = time.time() + pause
+            retry_at = time.time() + max(pause, min(asked_for, _LONGEST_PAUSE))
         await deliveries.log_attempt(self._backend.store, row, attempt, retry_at)
 
     def _pause_after(self, failures: int) -> float | None:
@@ -76,9 +76,10 @@ class Lane:
         pauses = [min(_LONGEST_PAUSE, 4.0 ** min(n, 10)) for n in range(failures)]
         return pauses[-1] * random.uniform(0.8, 1) if sum(pauses[:-1]) < self._config.retry_for else None
 
-    async def _post(self, message_id: str, body: str) -> DeliveryAttempt:
+    async def _post(self, message_id: str, body: str) -> tuple[DeliveryAttempt, int]:
+        """With the seconds of its `Retry-After`."""
         self._http = self._http or concurrent_client(timeout=None, **options_for(self._url))
-        now, status, error = datetime.now(UTC), None, None
+        now, status, error, retry_after = datetime.now(UTC), None, None, ""
         headers = {
             "content-type": "application/json",
             "webhook-id": message_id,
@@ -90,17 +91,15 @@ class Lane:
                 asyncio.timeout(self._config.timeout),
                 self._http.stream("POST", self._url, content=body, headers=headers) as response,
             ):
-                status, error = (
-                    response.status_code,
-                    None if response.is_success else f"It answered {response.status_code}.",
-                )
+                status, retry_after = response.status_code, response.headers.get("retry-after", "")
+                error = None if response.is_success else f"It answered {status}."
         except TimeoutError:
             error = f"No answer within {self._config.timeout:g} s."
         except Exception as failure:
             error = without_urls(describe(failure))
-        return DeliveryAttempt(
-            at=now, duration_s=round(time.time() - now.timestamp(), 3), status_code=status, error=error
-        )
+        seconds = round(time.time() - now.timestamp(), 3)
+        attempt = DeliveryAttempt(at=now, duration_s=seconds, status_code=status, error=error)
+        return attempt, int(retry_after[:9]) if retry_after.isdecimal() else 0
 
     async def _data(self, row: Record) -> dict[str, Any]:
         """What was stored with the event, and what is looked up now. A link is never stored."""

@@ -34,6 +34,12 @@ def _state(schedule: "Schedule") -> str:
     return f"next {_local(schedule.next_at, schedule.timezone)}"
 
 
+def _details(schedule: "Schedule") -> str:
+    fields = schedule.model_dump(mode="json", exclude={"name", "cron", "input", "paused", "pause_reason", "next_at"})
+    lines = [f"{name:20}{value}" for name, value in fields.items() if value]
+    return plain("\n".join([_state(schedule), *lines, "", schedule.input]))
+
+
 def _act(action: Callable[["Client"], "Schedule"], json: bool, state: Callable[["Schedule"], str] = _state) -> None:
     from covey_cli.connection import connect, has_lasting_server
 
@@ -147,8 +153,8 @@ def list_schedules(
 
 @app.command()
 def show(name: Name, json: Json = False) -> None:
-    """Show a schedule."""
-    _act(lambda client: client.schedule(name), json, lambda each: f"{_state(each)}\n{plain(each.input)}")
+    """Show a schedule with its settings."""
+    _act(lambda client: client.schedule(name), json, _details)
 
 
 @app.command()
@@ -224,4 +230,4 @@ def backfill(
         note("The schedule is paused. They start once it is resumed.")
     elif not has_lasting_server():
         note("No server is running. They start once `covey serve` does.")
-    return print_json(Times(times=times)) if json else print(f"Queued {len(times)} firings.")
+    return print_json(Times(times=times)) if json else print(f"Queued {len(times)} firing{'s' * (len(times) != 1)}.")
