@@ -56,6 +56,8 @@ class Housekeeping:
                 _every(0.4, lambda: firing.fire_due(store, config), sooner=nudges[Topic.SCHEDULE]),
                 _every(60, lambda: retention.apply_retention(store, config.retention)),
             ]
+        if config.arcade:
+            lasting.append(_every(1, self._executor.toolboxes.catalogues.arcade.watch_consents))
         await asyncio.gather(
             *lasting,
             *(_every(1, duty, sooner=nudge) for duty, nudge in others),

@@ -9,6 +9,7 @@ import typer
 
 from covey.errors import ConfigError, Unreachable
 from covey_cli import options
+from covey_cli.accounts import Accounts, accounts_of
 from covey_cli.commands.budgets import set_budget
 from covey_cli.files import read_json
 from covey_cli.output import FAILED, INTERRUPTED, Json, User, note, print_json, print_page
@@ -52,6 +53,7 @@ def run(
     queue: options.Queue = None,
     output_schema: options.Schema = None,
     metadata: options.Metadata = None,
+    accounts: Accounts = None,
     files: options.Files = None,
     new: Annotated[bool, typer.Option("--new", help="Start over, even if this command has run before.")] = False,
     detach: options.Detach = False,
@@ -85,6 +87,7 @@ def run(
             queue=queue,
             output_schema=schema,
             metadata=pairs,
+            accounts=accounts_of(accounts),
             files=[client.upload(path, user=user).id for path in files or ()],
             reattach=not new,
         )
