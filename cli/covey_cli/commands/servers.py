@@ -138,9 +138,11 @@ def flower(host: Host = "127.0.0.1", port: Port = 5555) -> None:
     with listen(host, port) as probe:
         url, options.port = url_of(probe), probe.getsockname()[1]
     options.address, options.basic_auth, options.read_only = host, [f"covey:{settings.api_key}"], True
-    monitor = Flower(
-        capp=create_app(settings.redis_url), options=options, **site | {"cookie_secret": secrets.token_hex()}
-    )
+    celery = create_app(settings.redis_url)
+    celery.conf.broker_use_ssl = (
+        celery.connection_for_read().ssl
+    )  # Flower's own client does not read the URL's options.
+    monitor = Flower(capp=celery, options=options, **site | {"cookie_secret": secrets.token_hex()})
     monitor.start_http_server()
     _say(f"Flower is ready at {url}")
     monitor.start()

@@ -1,6 +1,8 @@
 """PostgreSQL through asyncpg."""
 
 import asyncio
+import os
+import ssl
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -59,6 +61,12 @@ def for_asyncpg(url: str) -> str:
     options = parse_qsl(query)
     if ("channel_binding", "require") in options:
         raise ConfigError("COVEY_DATABASE_URL: channel_binding=require is not supported. Use sslmode=verify-full.")
+    if ("sslrootcert", "system") in options:  # As in libpq. asyncpg would take it for a file's name.
+        bundle = ssl.get_default_verify_paths().cafile or "system"
+        options = list((dict(options) | {"sslrootcert": bundle, "sslmode": "verify-full"}).items())
+    for name, path in options:
+        if name in ("sslrootcert", "sslcert", "sslkey", "sslcrl") and not os.access(path, os.R_OK):
+            raise ConfigError(f"COVEY_DATABASE_URL: its {name}, {path}, cannot be read.")
     kept = [pair for pair in options if not pair[0].startswith(("connect_timeout", "channel_binding", "keepalives"))]
     return f"{base}?{urlencode(kept)}" if kept else base
 
@@ -90,6 +98,8 @@ class _Pool:
     async def _acquire(self) -> Any:
         try:
             return await (await self._pool).acquire()
+        except ssl.SSLError:  # A refused certificate is a `ValueError` too.
+            raise
         except (ValueError, asyncpg.UndefinedObjectError, asyncpg.InvalidParameterValueError) as error:
             # A `ValueError` may quote a part of a password that was not percent-encoded.
             cause = error if isinstance(error, asyncpg.PostgresError | asyncpg.InterfaceError) else "it is malformed"
