@@ -9,6 +9,7 @@ from covey import tracing
 from covey.backend import open_backend
 from covey.config import Config
 from covey.errors import ConfigError
+from covey.fields import PLUGIN
 from covey.http import options_for
 from covey.redaction import describe, without_urls
 from covey.settings import Settings
@@ -17,6 +18,7 @@ from covey.store.database import Unavailable
 from covey_cli.process import check_keys, config_of
 from covey_workers import readiness
 from covey_workers.models.catalog import Catalog
+from covey_workers.tools.plugins import plugin_faults
 
 _SECONDS = 5
 
@@ -25,7 +27,7 @@ _SECONDS = 5
 class Findings:
     passed: list[str]
     warnings: list[str] = field(default_factory=list)
-    """What is not up yet. A check may come before the first start."""
+    """Broken plugins, and what is not up yet: a check may come before the first start."""
 
 
 async def run_checks(settings: Settings, *, outside: bool) -> Findings:
@@ -43,21 +45,26 @@ async def run_checks(settings: Settings, *, outside: bool) -> Findings:
     finally:
         await catalog.close()
     passed += [f"agent {name}: {', '.join(agent.tools) or 'no tools'}" for name, agent in config.agents.items()]
+    servers = {name: server for name, server in config.mcp.items() if not name.startswith(PLUGIN)}
     passed += [
         f"mcp {name}: {'stdio' if server.resolved(name).command else server.transport}"
-        for name, server in config.mcp.items()
+        for name, server in servers.items()
     ]
     passed += [f"webhook {name}" for name, webhook in config.webhooks.items() if webhook.resolved(name)]
     passed += [f"schedule {name}: {each.cron} in {each.timezone}" for name, each in config.schedules.items()]
     with tracing.configured("covey"):
         hosts["traces"] = tracing.endpoint()
-    found = Findings(passed)
+    found = Findings(passed, plugin_faults(config))
+    passed += [
+        f"plugin {name}" for name in config.plugins if not any(w.startswith(f"plugin {name}:") for w in found.warnings)
+    ]
+    hosts["arcade"] = config.arcade.resolved()[0] if config.arcade else None
     if settings.cluster:
         await _check_cluster(settings, config, found)
     if settings.url:
         await _check_api(settings.url, settings.api_key, found)
     if outside:
-        hosts |= {f"mcp {name}": server.resolved(name).url for name, server in config.mcp.items()}
+        hosts |= {f"mcp {name}": server.resolved(name).url for name, server in servers.items()}
         hosts |= {f"webhook {name}": webhook.resolved(name)[0] for name, webhook in config.webhooks.items()}
         await _check_hosts({name: url for name, url in hosts.items() if url}, found)
     return found

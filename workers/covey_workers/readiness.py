@@ -10,6 +10,7 @@ from pathlib import Path
 from covey import redaction
 from covey.config import DEFAULT_QUEUE, Config, expand
 from covey.errors import ConfigError
+from covey.fields import ARCADE, PLUGIN
 from covey_workers.entries.loading import load_entry
 from covey_workers.hooks import load_hooks
 from covey_workers.models.catalog import Catalog
@@ -34,6 +35,9 @@ def _mask_credentials(config: Config) -> None:
     for name, table in [*config.mcp.items(), *config.webhooks.items()]:
         with suppress(ConfigError):
             table.resolved(name)  # type: ignore[attr-defined]
+    if config.arcade:
+        with suppress(ConfigError):
+            config.arcade.resolved()
 
 
 def agents_on(config: Config, queues: Collection[str]) -> list[str]:
@@ -49,7 +53,10 @@ def load_agents(config: Config, catalog: Catalog, names: Iterable[str], *, with_
             if agent.entry:
                 load_entry(agent.entry)
             for path in agent.hooks:
-                load_hooks(path)
+                if not path.startswith(PLUGIN):  # A broken plugin stops no worker.
+                    load_hooks(path)
+            if config.arcade and any(source.startswith(ARCADE) for source in agent.definition.sources):
+                config.arcade.resolved()
             for model in filter(None, [agent.judge_model, agent.summary_model] if with_models else []):
                 catalog.get(model)
             for model in filter(None, [agent.model, *agent.models] if with_models else []):

@@ -18,6 +18,7 @@ from covey_workers.consumer import Consumer
 from covey_workers.executor import Executor
 from covey_workers.heartbeat import Heartbeat
 from covey_workers.housekeeping import NUDGES, Housekeeping
+from covey_workers.tools.plugins import plugin_faults
 
 if TYPE_CHECKING:
     from covey_workers.webhooks import Lane
@@ -36,6 +37,8 @@ class Worker:
         self._heartbeat: Heartbeat | None = None
         self._idle_because: str | None = "It is starting."
         readiness.prepare_process(backend.config, backend.settings.config_path)
+        for fault in plugin_faults(backend.config):
+            log.warning("%s", fault)
         if load:
             agents = readiness.agents_on(backend.config, queues)
             readiness.load_agents(backend.config, self._executor.models.catalog, agents)
