@@ -1,4 +1,4 @@
-"""Throwaway Redis and PostgreSQL servers on free loopback ports."""
+"""Throwaway Redis and PostgreSQL servers on free ports, on loopback unless they are given a `host`."""
 
 import glob
 import itertools
@@ -16,6 +16,7 @@ import redis
 from tests.harness.waiting import until
 
 ROOT = Path(__file__).parents[2]
+LOOPBACK = "127.0.0.1"
 
 
 def program(name):
@@ -25,17 +26,17 @@ def program(name):
     return found
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
+def free_port(host=LOOPBACK):
+    with socket.create_server((host, 0)) as probe:
         return probe.getsockname()[1]
 
 
 class Server:
     stop_signal = signal.SIGKILL
 
-    def __init__(self):
+    def __init__(self, host=LOOPBACK):
         self.folder = Path(tempfile.mkdtemp(prefix="covey-test-"))
-        self.port = free_port()
+        self.host, self.port = host, free_port(host)
         self.process = None
 
     def __enter__(self):
@@ -59,14 +60,14 @@ class Server:
 
 
 class Redis(Server):
-    def __init__(self, password=None):
-        super().__init__()
+    def __init__(self, password=None, host=LOOPBACK):
+        super().__init__(host)
         self.password = password
-        self.url = f"redis://{f':{password}@' if password else ''}127.0.0.1:{self.port}/0"
+        self.url = f"redis://{f':{password}@' if password else ''}{host}:{self.port}/0"
         self.client = redis.Redis.from_url(self.url, retry=None)
 
     def start(self):
-        options = ["--bind", "127.0.0.1", "--port", str(self.port), "--save", "", "--appendonly", "yes"]
+        options = ["--bind", self.host, "--port", str(self.port), "--save", "", "--appendonly", "yes"]
         self._launch([program("redis-server"), *options, "--requirepass", self.password or ""], self._answers)
 
     def restart(self, *, empty):
@@ -85,11 +86,11 @@ class Redis(Server):
 class Postgres(Server):
     stop_signal = signal.SIGQUIT  # As abrupt as a crash, but the server's own children go too.
 
-    def __init__(self, *, fsync=False):
-        super().__init__()
+    def __init__(self, *, fsync=False, host=LOOPBACK):
+        super().__init__(host)
         self._fsync = fsync
         self._numbers = itertools.count()
-        self._login = ["-h", "127.0.0.1", "-p", str(self.port), "-U", "postgres"]
+        self._login = ["-h", host, "-p", str(self.port), "-U", "postgres"]
         self._as = {}
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
             nobody = pwd.getpwnam("nobody")
@@ -99,17 +100,19 @@ class Postgres(Server):
         subprocess.run(
             [program("initdb"), *options], cwd=self.folder, check=True, stdout=subprocess.DEVNULL, **self._as
         )
+        if host != LOOPBACK:
+            (self.folder / "data/pg_hba.conf").write_text("host all all samenet trust\n")
 
     def start(self):
-        options = ["-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", "", "-c", f"fsync={self._fsync}"]
+        options = ["-D", "data", "-h", self.host, "-p", str(self.port), "-k", "", "-c", f"fsync={self._fsync}"]
         ready = [program("pg_isready"), "-q", *self._login]
         self._launch([program("postgres"), *options], lambda: subprocess.call(ready) == 0, **self._as)
 
     def new_database(self, password=None):
-        """The server trusts loopback, so any password will do."""
+        """The server trusts its clients, so any password will do."""
         name = f"covey{next(self._numbers)}"
         subprocess.run([program("createdb"), *self._login, name], check=True)
-        return f"postgresql://postgres{f':{password}' if password else ''}@127.0.0.1:{self.port}/{name}"
+        return f"postgresql://postgres{f':{password}' if password else ''}@{self.host}:{self.port}/{name}"
 
     def sql(self, url, statement):
         return subprocess.check_output([program("psql"), url, "-XAtc", statement], text=True).strip()
