@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-live test-interop lint bench pins
+.PHONY: demo test test-live test-interop chaos lint bench pins
 
 demo: .venv/installed
 	@$(BIN)/python examples/licences/demo.py $(MODEL)
@@ -18,6 +18,9 @@ test-live: .venv/installed
 test-interop: .venv/installed
 	tests/interop/install
 	$(BIN)/pytest tests/interop $(ARGS)
+
+chaos: .venv/installed services
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -29,13 +29,13 @@ def parse():
     add("--faults", type=int, default=108)
     add("--interval", type=float, default=2.5, help="seconds between faults")
     add("--lease", type=float, default=3, help="the workers' lease in seconds, which sets how long faults last")
-    add("--only", nargs="+", choices=faults.KINDS, default=list(faults.KINDS), metavar="KIND", help="%(choices)s")
+    add("--only", nargs="+", choices=faults.KINDS, default=faults.USUAL, metavar="KIND", help="%(choices)s")
     add("--no-poison", dest="poison", action="store_false", help="leave out the run that crashes its workers")
     add("--unfenced", action="store_true", help="disable fencing in the workers, to see the checker object")
     add("--patience", type=float, default=90, help="seconds with no run ending, after which the rest are stuck")
     add("--keep", type=Path, metavar="FOLDER", help="a new folder for the logs, dumps and evidence")
     if parser.parse_args().short:
-        parser.set_defaults(runs=400, faults=len(faults.KINDS), interval=1.6)
+        parser.set_defaults(runs=400, faults=len(faults.USUAL), interval=1.6)
     options = parser.parse_args()
     if options.runs < 50 or options.faults < 1 or options.lease < 1 or min(options.interval, options.patience) <= 0:
         parser.error("it takes at least 50 runs, one fault, a lease of 1 s, and times above zero")

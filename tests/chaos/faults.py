@@ -56,6 +56,11 @@ async def _unplug(fleet, fault):
         await asyncio.sleep(fault.seconds)
 
 
+async def _renumber(fleet, fault):
+    """As after a failover, or when a firewall forgets its connections."""
+    fleet.network.renumber(fault.worker)
+
+
 async def _restart_api(fleet, fault):
     await fleet.api.end(signal.SIGKILL)
 
@@ -81,6 +86,7 @@ PARTITIONS = {
     "partition": partial(_partition, PATHS),
     **{f"partition-{path}": partial(_partition, [path]) for path in PATHS},
     "unplug": _unplug,
+    "renumber": _renumber,
 }
 _OF_WORKERS = {"kill": _kill, "pause": _pause, "drain": _drain, **PARTITIONS}
 KINDS = {
@@ -90,6 +96,7 @@ KINDS = {
     "restart-redis-empty": _restart_redis,
     "flush-redis": _flush_redis,
 }
+USUAL = [kind for kind in KINDS if kind != "renumber"]  # That one puts a worker out for up to two minutes.
 
 
 def plan(seed, count, kinds, interval, lease):

@@ -10,6 +10,7 @@ import secrets
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from contextlib import ExitStack, contextmanager
 
 from tests.harness.launch import run_covey
@@ -44,16 +45,16 @@ class Network:
     def __init__(self, stack, hosts):
         self._name = f"covey-chaos-{os.getpid()}-{secrets.token_hex(2)}"
         self._prefix = f"10.{os.getpid() % 256}"
+        self._renumbered = Counter()
         self._hub = self._add(stack, f"{self._name}-hub")
         _ip(self._hub, *(f"address add {self.address(path)}/32 dev lo" for path in PATHS))
         for host in range(hosts):
             own = self._add(stack, self.namespace(host))
             for path in PATHS:
-                link, near, far = self._link(host, path)
+                link, near, _ = self._link(host, path)
                 _ip(self._hub, f"link add {link} type veth peer name {link} netns {own}")
-                for namespace, address in ((self._hub, near), (own, far)):
-                    _ip(namespace, f"address add {address}/30 dev {link}", f"link set {link} up")
-                _ip(own, f"route add {self.address(path)} via {near}")
+                _ip(self._hub, f"address add {near}/24 dev {link}", f"link set {link} up")
+            self.renumber(host)
         _enter(self._hub)
 
     def address(self, path):
@@ -61,6 +62,14 @@ class Network:
 
     def namespace(self, host):
         return f"{self._name}-{host}"
+
+    def renumber(self, host):
+        """Gives a worker new addresses. New connections work, and those that it has are silent for good."""
+        self._renumbered[host] += 1
+        for path in PATHS:
+            link, near, far = self._link(host, path)
+            address = [f"address flush dev {link}", f"address add {far}/24 dev {link}", f"link set {link} up"]
+            _ip(self.namespace(host), *address, f"route add {self.address(path)} via {near}")
 
     @contextmanager
     def cut(self, host, paths, direction):
@@ -79,7 +88,7 @@ class Network:
 
     def _link(self, host, path):
         subnet = f"{self._prefix}.{host * len(PATHS) + PATHS.index(path)}"
-        return f"{path}{host}", f"{subnet}.1", f"{subnet}.2"
+        return f"{path}{host}", f"{subnet}.1", f"{subnet}.{2 + self._renumbered[host] % 250}"
 
     def _add(self, stack, namespace):
         _run("netns", "add", namespace)
