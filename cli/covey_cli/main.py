@@ -21,6 +21,7 @@ from covey_cli.commands import (
     schedules,
     servers,
     sessions,
+    users,
     waits,
     webhooks,
 )
@@ -58,6 +59,7 @@ for name, group in (
     ("mcp", mcp),
     ("waits", waits),
     ("keys", keys),
+    ("users", users),
 ):
     app.add_typer(group.app, name=name)
 

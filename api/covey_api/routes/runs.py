@@ -9,10 +9,12 @@ from covey.errors import invalid, not_found
 from covey.fields import Label
 from covey.store import endings, replay, submissions, views
 from covey.store.database import Unavailable
+from covey.store.retries import retry_matching
 from covey.store.sessions.messages import send_message
 from covey.store.sessions.records import get_session
 from covey.store.sessions.turns import turn_alone
 from covey.types import Message, Page, Run, RunRequest, RunStatus
+from covey.types.retries import Retries, RetryRequest
 from covey.types.sessions import Session
 from covey_api.access import caller_of
 from covey_api.bodies import documented, read_body, respond
@@ -69,6 +71,13 @@ async def create_run(request: Request, wait: WaitSeconds = 0) -> Response:
         new = await services.admit(caller, _in_session(body, session))
         run_id = await send_message(store, session.id, new, body.on_busy or session.on_busy, idempotency, attend)
     return await _settled(request, run_id, wait, 201, lambda: views.as_submitted(run_id, new))
+
+
+@router.post("/retry", openapi_extra=documented(RetryRequest))
+async def retry_runs(request: Request) -> Retries:
+    """Continue many runs from their last steps. A batch's rows are retried through their batch."""
+    services, body = services_of(request), await read_body(request, RetryRequest)
+    return await retry_matching(services.store, caller_of(request).tenant, body, services.backend.attend_to)
 
 
 @router.get("/{run_id}", response_model=Run)

@@ -59,6 +59,13 @@ def run(
     priority: PriorityName = None,
     queue: Queue = None,
     start_at: Annotated[str | None, typer.Option(help="An RFC 3339 time.")] = None,
+    economy: Annotated[
+        bool | None, typer.Option("--economy/--no-economy", help="Use the provider's batch API: cheaper, and slower.")
+    ] = None,
+    finish_by: Annotated[str | None, typer.Option(help="With --economy: an RFC 3339 time, or text such as 6h.")] = None,
+    account: Annotated[
+        list[str] | None, typer.Option(metavar="SERVER=NAME", help="Which of the user's accounts. May be repeated.")
+    ] = None,
     output_schema: Schema = None,
     metadata: Metadata = None,
     files: Files = None,
@@ -76,6 +83,8 @@ def run(
         except UnicodeDecodeError:
             raise ConfigError("Standard input is not UTF-8 text.") from None
     schema, pairs = read_json(output_schema) if output_schema else None, pairs_of(metadata)
+    if not all("=" in pair for pair in account or ()):
+        raise ConfigError("--account takes SERVER=NAME.")
     with connect(work=True, lasting=detach) as client:
         if session == "new":
             session = client.create_session(agent=agent, model=model, user=user).id
@@ -94,6 +103,9 @@ def run(
             priority=priority,
             queue=queue,
             start_at=start_at,
+            economy=economy,
+            finish_by=finish_by,
+            accounts=pairs_of(account) or None,
             output_schema=schema,
             metadata=pairs,
             files=[client.upload(path, user=user).id for path in files or ()],
@@ -187,12 +199,42 @@ def cancel(run_id: RunId, json: Json = False) -> None:
 
 
 @app.command()
-def retry(run_id: RunId, detach: Detach = False, json: Json = False) -> None:
-    """Continue a failed, timed-out or cancelled run from its last step."""
+def retry(
+    run_id: Annotated[str | None, typer.Argument(metavar="[RUN_ID]")] = None,
+    since: Annotated[
+        str | None, typer.Option(help="All that failed or timed out since a date or time, or within one such as 2h.")
+    ] = None,
+    until: Annotated[str | None, typer.Option(help="The same, left out itself.")] = None,
+    error_code: Annotated[list[str] | None, typer.Option(help="Such as model_unavailable. May be repeated.")] = None,
+    agent: str | None = None,
+    user: str | None = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs that match, and retry none.")] = False,
+    detach: Detach = False,
+    json: Json = False,
+) -> None:
+    """Continue a failed, timed-out or cancelled run from its last step, or many with --since."""
     from covey_cli.connection import connect
 
-    with connect(work=True, lasting=detach) as client:
-        attend(client, client.retry(run_id), detach=detach, json=json)
+    if any((since, until, error_code, agent, user, dry_run)) if run_id else not since:
+        raise ConfigError("Give either a run's id, or --since with any other filters.")
+    with connect(work=not dry_run, lasting=detach and not dry_run) as client:
+        if run_id:
+            return attend(client, client.retry(run_id), detach=detach, json=json)
+        retries = client.retry_runs(
+            str(since), until=until, error_codes=error_code or (), agent=agent, user=user, dry_run=dry_run
+        )
+        for skipped in retries.skipped:
+            note(f"Skipped {skipped.run_id}: {skipped.reason.message}")
+        note(f"{'Would retry' if dry_run else 'Retrying'} {len(retries.retried):,} runs.")
+        if json:
+            print_json(retries)
+        failed = any(skipped.reason.code == "backlog_full" for skipped in retries.skipped)
+        for each in retries.retried:
+            ended = None if detach or dry_run else client.wait(each)
+            failed |= bool(ended and ended.error)
+            if not json:
+                print(each, *([ended.status] if ended else []), *([ended.error.code] if ended and ended.error else []))
+    raise typer.Exit(FAILED if failed else 0)
 
 
 def attend(client: "Client", run: "Run", *, json: bool, detach: bool = False, cancel_on_interrupt: bool = True) -> None:

@@ -118,7 +118,9 @@ class Exchange(ABC):
             content = {"data": fields, "files": {"file": (scrub(body.name), body.file)}}
         elif body is not None:
             content = {"content": json.dumps(body, default=_plain).encode()}
-        bulk = path.startswith(("/v1/batches", "/v1/files")) and (method != "GET" or path.endswith("/results"))
+        bulk = path.startswith(("/v1/batches", "/v1/files", "/v1/users")) and (
+            method != "GET" or path.endswith("/results")
+        )
         return httpx2.Request(
             method,
             address.url + path,

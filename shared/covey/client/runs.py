@@ -20,6 +20,7 @@ from covey.types import (
     Page,
     Run,
 )
+from covey.types.retries import Retries
 
 
 class Settings(TypedDict, total=False):
@@ -100,6 +101,29 @@ class RunOperations(Exchange):
     async def retry(self, run_id: str) -> Run:
         """Continue a failed, timed-out or cancelled run from its last step."""
         return await self._call(Run, "POST", _run_path(run_id, "/retry"), once=True)
+
+    @operation
+    async def retry_runs(
+        self,
+        since: date | str,
+        *,
+        until: date | str | None = None,
+        error_codes: Sequence[str] | str = (),
+        agent: str | None = None,
+        user: str | None = None,
+        dry_run: bool = False,
+    ) -> Retries:
+        """Continue the runs that failed or timed out since a time, or within one such as "2h". Not batches' rows."""
+        codes = [error_codes] if isinstance(error_codes, str) else list(error_codes)
+        body = {"since": since, "until": until, "error_codes": codes, "agent": agent, "user": user, "dry_run": dry_run}
+        total = Retries(retried=[], skipped=[], next_cursor=None)
+        while True:
+            page = await self._call(Retries, "POST", "/v1/runs/retry", given(body), once=not dry_run)
+            total.retried += page.retried
+            total.skipped += page.skipped
+            if not page.next_cursor:
+                return total
+            body["cursor"] = page.next_cursor
 
     @operation
     async def runs(self, *, limit: int = 50, cursor: str | None = None, **filters: Unpack[RunFilters]) -> Page[Run]:

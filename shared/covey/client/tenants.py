@@ -1,9 +1,10 @@
-"""API keys."""
+"""API keys and users."""
 
 from covey.client.duality import operation
 from covey.client.exchange import Exchange, given, segment
+from covey.errors import invalid
 from covey.types import Page
-from covey.types.tenants import Identity, Key, NewKey
+from covey.types.tenants import DeletedUser, Identity, Key, NewKey
 
 
 class TenantOperations(Exchange):
@@ -27,3 +28,10 @@ class TenantOperations(Exchange):
     async def revoke_key(self, key_id: str) -> Key:
         """Operator only."""
         return await self._call(Key, "DELETE", f"/v1/keys/{segment(key_id)}")
+
+    @operation
+    async def delete_user(self, user: str) -> DeletedUser:
+        """Stop the user's work, and delete all that they have but their rows in the ledger."""
+        if not user:  # `segment` would make it a space, which is a name.
+            raise invalid("user: must not be empty.")
+        return await self._call(DeletedUser, "DELETE", f"/v1/users/{segment(user)}")

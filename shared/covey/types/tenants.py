@@ -1,4 +1,4 @@
-"""API keys, as the HTTP API takes and returns them."""
+"""API keys and users, as the HTTP API takes and returns them."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -40,3 +40,16 @@ class Identity(Model):
     scope: Scope
     operator: bool
     key_id: str | None = Field(description="None for the operator's key.")
+
+
+class DeletedUser(Model):
+    """How many of each thing the user had."""
+
+    user: str
+    runs: int = Field(description="Those outside sessions and batches. Subagents are not counted.")
+    sessions: int
+    batches: int
+    schedules: int
+    files: int
+    connections: int
+    schedules_in_config: list[str] = Field(description="They go on acting for the user until they leave covey.toml.")

@@ -1,0 +1,130 @@
+"""Deletes what a user has. Each step may be repeated, so a deletion that was cut off is finished by asking again."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from pydantic_core import from_json
+from sqlalchemy import ColumnElement, Table, bindparam, delete, func, select
+
+from covey.errors import ApiError
+from covey.store import endings, trash
+from covey.store.batches import controls as batch_controls
+from covey.store.batches import intake
+from covey.store.batches.state import Phase
+from covey.store.schedules import controls as schedule_controls
+from covey.store.sql import Query, among, word
+from covey.store.state import TRASH
+from covey.store.store import Store
+from covey.store.tables import batches, definitions, deliveries, files, runs, schedules, sessions
+from covey.store.transaction import Transaction
+from covey.text import dump
+
+_CHUNK = 200
+
+
+def _theirs(table: Table) -> tuple[ColumnElement[bool], ...]:
+    return table.c.tenant == bindparam("tenant"), table.c.user_id == bindparam("user")
+
+
+def _following(table: Table, *conditions: ColumnElement[bool]) -> Query:
+    later = table.c.id > bindparam("after")
+    return Query(select(table.c.id).where(*_theirs(table), later, *conditions).order_by(table.c.id).limit(_CHUNK))
+
+
+_SCHEDULES = _following(schedules, ~schedules.c.in_config)
+_IN_CONFIG = Query(
+    select(schedules.c.name).where(*_theirs(schedules), schedules.c.in_config).order_by(schedules.c.name)
+)
+_SESSIONS = _following(sessions)
+_roots = (runs.c.parent_id.is_(None), runs.c.session_id.is_(None))
+_TREES = _following(runs, *_roots, runs.c.batch_id.is_(None))
+_ROWS = _following(runs, *_roots, runs.c.batch_id.is_not(None))
+_OWNED = {table: _following(table) for table in (files, deliveries)}
+_DROP = {table: Query(delete(table).where(among(table.c.id, "ids"))) for table in _OWNED}
+# A batch's user is in its plan. `replace` is the one exact search for text that both databases have.
+_MENTIONING = Query(
+    select(definitions).where(func.replace(definitions.c.body, bindparam("text"), word("")) != definitions.c.body)
+)
+_BATCHES = Query(
+    select(batches.c.id, batches.c.phase).where(batches.c.tenant == bindparam("tenant"), among(batches.c.plan, "plans"))
+)
+_in_use = select(batches.c.plan).where(batches.c.tenant != word(TRASH))  # By a namesake in another tenant.
+_DROP_PLANS = Query(
+    delete(definitions).where(among(definitions.c.digest, "plans"), definitions.c.digest.not_in(_in_use))
+)
+
+
+class Belongings:
+    """Each `delete_` method returns how many it found."""
+
+    def __init__(self, store: Store, tenant: str, user: str) -> None:
+        self._store = store
+        self._tenant = tenant
+        self._user = user
+
+    async def schedules_in_config(self) -> list[str]:
+        return [row[0] for row in await self._store.fetch(_IN_CONFIG, tenant=self._tenant, user=self._user)]
+
+    async def delete_schedules(self) -> int:
+        return await self._in_chunks(_SCHEDULES, _each(lambda key: schedule_controls.delete(self._store, key)))
+
+    async def delete_sessions(self) -> int:
+        return await self._in_chunks(_SESSIONS, _each(lambda key: trash.delete_session(self._store, self._tenant, key)))
+
+    async def delete_runs(self) -> int:
+        return await self._in_chunks(_TREES, self._discard_trees)
+
+    async def delete_batches(self) -> int:
+        store, mentioning = self._store, await self._store.fetch(_MENTIONING, text=f'"user":{dump(self._user)}')
+        plans = [digest for digest, body in mentioning if from_json(body).get("asked", {}).get("user") == self._user]
+        found = await store.fetch(_BATCHES, tenant=self._tenant, plans=plans)
+        for batch_id, phase in found:
+            await (intake.discard(store, batch_id) if phase == Phase.LOADING else self._discard_batch(batch_id))
+        await self._in_chunks(_ROWS, self._discard_trees)
+        await store.write(lambda tx: tx.fetch(_DROP_PLANS, plans=plans))
+        return len(found)
+
+    async def delete_files(self) -> int:
+        return await self._drop(files)
+
+    async def delete_deliveries(self) -> int:
+        return await self._drop(deliveries)
+
+    async def _discard_batch(self, batch_id: str) -> None:
+        for _ in range(3):  # Somebody may retry it between the two steps.
+            await batch_controls.cancel(self._store, batch_id)
+            if await self._store.write(lambda tx: trash.discard_batch(tx, batch_id)):
+                return
+        raise ApiError(409, "user_active", f"{batch_id} was started again during the deletion. Stop that, and repeat.")
+
+    async def _discard_trees(self, ids: list[str]) -> None:
+        async def apply(tx: Transaction) -> None:
+            found = [run for run_id in ids if (run := await tx.run(run_id))]
+            for run in found:
+                await endings.cancel(tx, run, "Its user was deleted.")
+            await trash.discard_trees(tx, [run.id for run in found])
+
+        await self._store.write(apply, ids)
+
+    async def _drop(self, table: Table) -> int:
+        return await self._in_chunks(
+            _OWNED[table], lambda ids: self._store.write(lambda tx: tx.fetch(_DROP[table], ids=ids))
+        )
+
+    async def _in_chunks(self, query: Query, act: Callable[[list[str]], Awaitable[object]]) -> int:
+        count, after = 0, ""
+        while rows := await self._store.fetch(query, tenant=self._tenant, user=self._user, after=after):
+            await act([row[0] for row in rows])
+            count, after = count + len(rows), rows[-1][0]
+        return count
+
+
+def _each(delete_one: Callable[[str], Awaitable[None]]) -> Callable[[list[str]], Awaitable[object]]:
+    async def unless_gone(key: str) -> None:
+        try:
+            await delete_one(key)
+        except ApiError as refusal:
+            if refusal.status != 404:
+                raise
+
+    return lambda ids: asyncio.gather(*map(unless_gone, ids))
