@@ -8,10 +8,11 @@ from fastapi import Request
 
 from covey.admission import admit
 from covey.backend import Backend
-from covey.config import DEFAULT_QUEUE, Config
+from covey.config import Config
 from covey.connections.consent import Consent
 from covey.connections.links import Links
 from covey.errors import ConfigError, invalid
+from covey.offers import require_offered
 from covey.store import Store
 from covey.store.submissions import NewRun
 from covey.types import RunRequest, Wait, WaitKind
@@ -33,7 +34,7 @@ class Services:
     async def admit(self, caller: Caller, request: RunRequest, *, budgeted: bool = False) -> NewRun:
         caller.require_full_scope()
         if not caller.operator:
-            _require_offered(self.config, caller.tenant, request)
+            require_offered(self.config, caller.tenant, request)
         new = admit(self.config, caller.tenant, request, budgeted=budgeted)
         if not self.backend.settings.cluster and new.queue not in (served := self.config.queues):
             raise invalid(
@@ -51,19 +52,6 @@ class Services:
             if wait.kind is WaitKind.CONNECTION:
                 with suppress(ConfigError):  # Without the vault's key there is no link, but the run can still be shown.
                     wait.url = await self.links.url_of(wait.id)
-
-
-def _require_offered(config: Config, tenant: str, request: RunRequest) -> None:
-    """Only the operator may look beyond the agent for a model or a queue."""
-    agent = config.agents.get(request.agent)
-    if agent is None or not agent.granted_to(tenant):
-        return  # `admit` refuses it.
-    offered = list(dict.fromkeys(filter(None, [agent.model, *agent.models])))
-    if (request.model or agent.model) not in offered and (request.model or not agent.entry):
-        choice = f"Choose from: {', '.join(offered)}." if offered else "The operator has given it none."
-        raise invalid(f"model: the agent {request.agent!r} does not offer this model. {choice}", "unknown_model")
-    if request.queue not in (None, queue := agent.queue or DEFAULT_QUEUE):
-        raise invalid(f"queue: the agent runs only on the queue {queue!r}.")
 
 
 def services_of(request: Request) -> Services:

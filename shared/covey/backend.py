@@ -24,8 +24,8 @@ class Backend:
     def __init__(self, settings: Settings, config: Config) -> None:
         self.settings = settings
         self.config = config
-        self.shares = Shares()
-        self.store = Store(database_location(settings), self._announce, config.receivers)
+        self.shares = Shares(config.tenants)
+        self.store = Store(database_location(settings), self._announce, config.receivers, self.shares)
         self.public_url = settings.public_url and settings.public_url.rstrip("/")
         """The API sets it if it runs in this process."""
         self.vault = Vault(self.store, parse_secret_keys(settings.secret_key or ""))

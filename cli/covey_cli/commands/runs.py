@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from covey.errors import ConfigError
+from covey_cli.accounts import Accounts, accounts_of
 from covey_cli.files import read_json
 from covey_cli.options import (
     Agent,
@@ -63,9 +64,7 @@ def run(
         bool | None, typer.Option("--economy/--no-economy", help="Use the provider's batch API: cheaper, and slower.")
     ] = None,
     finish_by: Annotated[str | None, typer.Option(help="With --economy: an RFC 3339 time, or text such as 6h.")] = None,
-    account: Annotated[
-        list[str] | None, typer.Option(metavar="SERVER=NAME", help="Which of the user's accounts. May be repeated.")
-    ] = None,
+    accounts: Accounts = None,
     output_schema: Schema = None,
     metadata: Metadata = None,
     files: Files = None,
@@ -83,8 +82,6 @@ def run(
         except UnicodeDecodeError:
             raise ConfigError("Standard input is not UTF-8 text.") from None
     schema, pairs = read_json(output_schema) if output_schema else None, pairs_of(metadata)
-    if not all("=" in pair for pair in account or ()):
-        raise ConfigError("--account takes SERVER=NAME.")
     with connect(work=True, lasting=detach) as client:
         if session == "new":
             session = client.create_session(agent=agent, model=model, user=user).id
@@ -105,7 +102,7 @@ def run(
             start_at=start_at,
             economy=economy,
             finish_by=finish_by,
-            accounts=pairs_of(account) or None,
+            accounts=accounts_of(accounts),
             output_schema=schema,
             metadata=pairs,
             files=[client.upload(path, user=user).id for path in files or ()],

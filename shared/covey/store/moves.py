@@ -20,8 +20,6 @@ def leave(tx: Transaction, run: RunState, status: str) -> None:
     """Move a run to a state in which no worker has it. From here on, the last owner's writes are refused."""
     if run.status == RunStatus.RUNNING:
         ledger.cut_off_open_calls(tx, run)
-    if run.status == RunStatus.RUNNING or status == RunStatus.WAITING:
-        run.published_at = None
     run.status, run.owner, run.queued_at = status, None, None
 
 

@@ -59,7 +59,8 @@ def _count(*conditions: ColumnElement[bool]) -> Query:
 _BACKLOG = _count(runs.c.tenant == bindparam("tenant"), runs.c.queued_at.is_not(None))
 _AHEAD = _count(*IN_FLOW, *HELD_BACK, runs.c.queued_at < bindparam("since"))
 _by_flow = select(runs.c.tenant, runs.c.priority, func.count()).group_by(runs.c.tenant, runs.c.priority)
-_PUBLISHED = Query(_by_flow.where(runs.c.queue == bindparam("queue"), runs.c.published_at.is_not(None)))
+_by_lane = _by_flow.add_columns(runs.c.lane).group_by(runs.c.lane)
+_PUBLISHED = Query(_by_lane.where(runs.c.queue == bindparam("queue"), runs.c.published_at.is_not(None)))
 _RUNNING = Query(_by_flow.where(runs.c.queue == bindparam("queue"), runs.c.owner.is_not(None)))
 
 
@@ -99,10 +100,13 @@ class Shares:
         cap = self._limits_of(flow.tenant).max_published
         if not self.capped:
             return Room(cap, flow.priority)
-        published = {(tenant, priority): n for tenant, priority, n in await fetch(_PUBLISHED, queue=flow.queue)}
-        free = max(0, cap - published.get((flow.tenant, flow.priority), 0))
-        rivals = {tenant for tenant, _ in published} - {flow.tenant, TRASH}
-        yields = free and rivals and flow.priority != Priority.LOW and await _has_its_share(fetch, flow, rivals)
+        published = await fetch(_PUBLISHED, queue=flow.queue)
+        own = {lane: n for tenant, priority, n, lane in published if (tenant, priority) == (flow.tenant, flow.priority)}
+        free, rivals = max(0, cap - sum(own.values())), {row[0] for row in published} - {flow.tenant, TRASH}
+        # Once it has yielded it goes on yielding until it has drained, or its later runs would starve its earlier ones.
+        yields = Priority.LOW in (flow.priority, *own) or (
+            free and rivals and await _has_its_share(fetch, flow, rivals)
+        )
         return Room(free, Priority.LOW if yields else flow.priority)
 
     async def accept(self, fetch: Fetch, tenant: str) -> None:

@@ -8,7 +8,7 @@ from sqlalchemy import bindparam, select, update
 
 from covey import metrics
 from covey.journal import RunRequeued
-from covey.store import backlog, endings, waits
+from covey.store import endings, waits
 from covey.store.database import Record
 from covey.store.moves import enqueue
 from covey.store.sql import DatabaseTime, Query, among
@@ -87,9 +87,6 @@ async def fire_due_waits(store: Store) -> bool:
     if found:
         await store.write(apply, [row["run_id"] for row in found])
     return len(found) == BATCH
-
-
-republish = backlog.republish
 
 
 async def owned_epochs(store: Store, me: str) -> dict[str, int]:

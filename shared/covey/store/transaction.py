@@ -64,7 +64,7 @@ _mutable = attrgetter(*MUTABLE)
 class Transaction:
     """A run's lock also guards its journal, ledger rows, waits and groups."""
 
-    def __init__(self, connection: Connection, receivers: Receivers, shares: Shares | None = None) -> None:
+    def __init__(self, connection: Connection, receivers: Receivers, shares: Shares | None) -> None:
         self._connection = connection
         self._runs: dict[str, RunState] = {}
         self._created: list[tuple[RunState, Params]] = []
