@@ -1,10 +1,13 @@
 """`covey costs`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from covey_cli.output import Json, money, print_json, print_table
+
+if TYPE_CHECKING:
+    from covey.types import Cost
 
 
 def costs(
@@ -25,7 +28,18 @@ def costs(
         return print_json(Page(data=rows))
     if not rows:
         return print("Nothing was spent.")
+    usage = ["CALLS", "INPUT", "OUTPUT", "CACHE READ", "CACHE WRITE"]
+    saved = any(row.saved_by_batching_usd or row.saved_by_caching_usd for row in rows)
+    savings = ["LIST PRICE", "SAVED BY BATCHING", "SAVED BY CACHING"] * saved
     return print_table(
-        [*(name.upper() for name in rows[0].group), "COST", "CALLS", "INPUT", "OUTPUT", "CACHE READ", "CACHE WRITE"],
-        [[*r.group.values(), money(r.cost_usd, r.cost_complete), *dict(r.usage).values()] for r in rows],
+        [*(name.upper() for name in rows[0].group), "COST", *savings, *usage],
+        [
+            [*r.group.values(), money(r.cost_usd, r.cost_complete), *_savings(r) * saved, *dict(r.usage).values()]
+            for r in rows
+        ],
     )
+
+
+def _savings(row: "Cost") -> list[str]:
+    saved = (row.saved_by_batching_usd, row.saved_by_caching_usd)
+    return [money(row.list_usd, row.cost_complete), *("-" * (usd < 0) + money(abs(usd), True) for usd in saved)]

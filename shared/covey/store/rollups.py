@@ -1,0 +1,311 @@
+"""Sums the ledger and the runs that have ended, a minute behind the present, so that reports need not read them all.
+
+A report adds what lies past the mark to the sums, in the same statement, so it is exact however far behind the mark is.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from operator import add
+from typing import Any, NamedTuple
+
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Double,
+    Table,
+    and_,
+    bindparam,
+    case,
+    delete,
+    func,
+    literal_column,
+    or_,
+    select,
+    update,
+)
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.functions import FunctionElement
+
+from covey.errors import CoveyError
+from covey.store.database import Record
+from covey.store.ledger import SAVINGS, CallStatus
+from covey.store.sql import DatabaseTime, Query, among, insert_into, word
+from covey.store.state import TOKENS, TRASH
+from covey.store.store import Store
+from covey.store.tables import Row, ledger, runs
+from covey.store.transaction import Transaction
+
+marks, spend, stragglers, endings = (
+    Row.metadata.tables[f"rollup_{name}"] for name in ("marks", "spend", "stragglers", "endings")
+)
+
+MINUTE, HOUR, DAY = 60, 3600, 86400
+LAG = 60
+"""Every row is committed within this many seconds of the time that it bears."""
+CHUNK = 5000
+# A call that was cut off can still be settled by a worker that was only frozen. A week is as long as one is remembered.
+_LAST_WORD = 7 * DAY
+
+
+class Cut(NamedTuple):
+    name: str
+    step: int
+    keeps: tuple[str, ...]
+
+
+NAMES = ("user_id", "agent", "model", "batch_id", "schedule_id")
+CUTS = (
+    Cut("agents", DAY, ("agent", "model")),
+    Cut("users", DAY, ("user_id",)),
+    Cut("jobs", DAY, ("batch_id", "schedule_id")),
+    Cut("all", DAY, NAMES),
+    Cut("hours", HOUR, ()),
+    Cut("minutes", MINUTE, ()),
+)
+"""A report reads the first that can answer it."""
+
+_billed = or_(ledger.c.status == word(CallStatus.ANSWERED), ledger.c.status == word(CallStatus.CUT_OFF))
+_ONE, _ZERO = literal_column("1", BigInteger), literal_column("0", BigInteger)
+MEASURES: dict[str, ColumnElement[Any]] = {
+    "model_calls": case((_billed, _ONE), else_=_ZERO),
+    "unknown_costs": case((ledger.c.cost.is_(None), _ONE), else_=_ZERO),
+    "cost": func.coalesce(ledger.c.cost, _ZERO),
+    **{name: ledger.c[name] for name in (*SAVINGS, *TOKENS)},
+}
+"""What one ledger row adds to each sum."""
+
+
+class _Whole(FunctionElement[int]):
+    """A number that is not negative, rounded down."""
+
+    inherit_cache = True
+    type = BigInteger()
+
+
+@compiles(_Whole, "postgresql")
+def _whole_postgresql(element: _Whole, compiler: Any, **kw: Any) -> str:
+    return f"CAST(floor({compiler.process(element.clauses, **kw)}) AS BIGINT)"
+
+
+@compiles(_Whole, "sqlite")
+def _whole_sqlite(element: _Whole, compiler: Any, **kw: Any) -> str:
+    return f"CAST({compiler.process(element.clauses, **kw)} AS INTEGER)"
+
+
+def start_of(moment: ColumnElement[Any], step: int) -> ColumnElement[int]:
+    seconds = literal_column(str(step), BigInteger)
+    return _Whole(moment) // seconds * seconds
+
+
+def later_of(one: ColumnElement[float], other: ColumnElement[float]) -> ColumnElement[float]:
+    """As one bound, since SQLite seeks by only one."""
+    return case((one > other, one), else_=other)
+
+
+def mark_of(sums: Table) -> ColumnElement[float]:
+    stored = select(marks.c.until).where(marks.c.name == word(sums.name)).scalar_subquery()
+    return func.coalesce(stored, literal_column("0.0", Double))
+
+
+def of_stragglers(*columns: Any) -> Any:
+    """Selects from their ledger rows. Conditions on those must not be indexable, or all of a period would be read."""
+    return select(*columns).join_from(stragglers, ledger, and_(*(key == ledger.c[key.name] for key in stragglers.c)))
+
+
+def _adding(sums: Table) -> Query:
+    def upsert(insert: Any) -> Any:
+        statement = insert(sums).inline()
+        added = {c.name: c + statement.excluded[c.name] for c in sums.c if not c.primary_key}
+        return statement.on_conflict_do_update(index_elements=list(sums.primary_key), set_=added)
+
+    return Query(upsert)
+
+
+def _first(moment: ColumnElement[Any], *conditions: ColumnElement[bool], skip: int = 0) -> ColumnElement[Any]:
+    return select(moment).where(*conditions).order_by(moment).offset(skip).limit(1).scalar_subquery()
+
+
+_since, _until = bindparam("since", type_=Double), bindparam("until", type_=Double)
+_this = marks.c.name == bindparam("sums")
+
+_MARK = Query(
+    select(DatabaseTime(), *(select(c).where(_this).scalar_subquery() for c in marks.c["until", "held_until"]))
+)
+_LOCK = Query(
+    lambda insert: (
+        insert(marks)
+        .values(name=bindparam("sums"), until=0.0, held_until=0.0)
+        .on_conflict_do_update(index_elements=["name"], set_={"until": marks.c.until})
+        .returning(marks.c.until, marks.c.held_until)
+    )
+)
+_MOVE = Query(update(marks).where(_this).values(until=bindparam("to"), held_until=bindparam("held")))
+
+# From tenant to tenant along the index, since the ledger has none by time alone.
+_tenants = select(_first(ledger.c.tenant).label("name")).cte("tenants", recursive=True)
+_tenants = _tenants.union_all(
+    select(_first(ledger.c.tenant, ledger.c.tenant > _tenants.c.name)).where(_tenants.c.name.is_not(None))
+)
+_TENANTS = Query(select(_tenants.c.name).where(_tenants.c.name.is_not(None)))
+_its = ledger.c.tenant == _tenants.c.name
+_LEDGER_AHEAD = Query(
+    select(
+        _tenants.c.name,
+        _first(ledger.c.at, _its, ledger.c.at >= _since),
+        _first(ledger.c.at, _its, ledger.c.at > _since, skip=CHUNK),
+    )
+)
+_unsettled = or_(
+    ledger.c.status == word(CallStatus.OPEN),
+    (ledger.c.status == word(CallStatus.CUT_OFF)) & (ledger.c.at > DatabaseTime() - literal_column(f"{_LAST_WORD}.0")),
+)
+_group = (ledger.c.tenant, start_of(ledger.c.at, MINUTE).label("minute"), *ledger.c[*NAMES])
+_straggler = [case((_unsettled, ledger.c[key.name])).label(f"late_{key.name}") for key in stragglers.c]
+_LEDGER_SUMS = Query(
+    select(*_group, *(func.sum(measure) for measure in MEASURES.values()), *_straggler)
+    .where(among(ledger.c.tenant, "tenants"), ledger.c.at >= _since, ledger.c.at < _until)
+    .group_by(*_group, *_straggler)
+)
+_SETTLED = Query(of_stragglers(*_group, *MEASURES.values(), *stragglers.c).where(~_unsettled).limit(CHUNK))
+_ADD_SPEND, _ADD_ENDINGS, _ADD_STRAGGLER = _adding(spend), _adding(endings), insert_into(stragglers)
+_DROP_STRAGGLER = Query(delete(stragglers).where(*(key == bindparam(f"key_{key.name}") for key in stragglers.c)))
+
+_RUNS_AHEAD = Query(
+    select(
+        word(""),
+        _first(runs.c.finished_at, runs.c.finished_at >= _since),
+        _first(runs.c.finished_at, runs.c.finished_at > _since, skip=CHUNK),
+    )
+)
+_ending = (runs.c.tenant, start_of(runs.c.finished_at, MINUTE).label("minute"), runs.c.status)
+_RUN_SUMS = Query(
+    select(*_ending, func.count()).where(runs.c.finished_at >= _since, runs.c.finished_at < _until).group_by(*_ending)
+)
+
+Change = Callable[[Transaction], None]
+
+
+class _Rollup(NamedTuple):
+    sums: Table
+    ahead: Query
+    """Rows of a tenant, the time of its next row, and that of the row one chunk further on."""
+    read: Callable[..., Awaitable[Change]]
+    undo: Sequence[Query]
+
+
+def _spend_rows(groups: Iterable[Record]) -> list[dict[str, Any]]:
+    totals: dict[tuple[Any, ...], list[int]] = {}
+    measures = slice(2 + len(NAMES), 2 + len(NAMES) + len(MEASURES))
+    kept = [(cut, [name in cut.keeps for name in NAMES]) for cut in CUTS]
+    for group in groups:
+        tenant, minute, *names = group[: measures.start]
+        amounts = list(map(int, group[measures]))
+        for cut, keeps in kept:
+            own = [name or "" if keep else "" for name, keep in zip(names, keeps, strict=True)]
+            key = (tenant, cut.name, minute - minute % cut.step, *own)
+            totals[key] = list(map(add, totals[key], amounts)) if key in totals else amounts
+    columns = ("tenant", "cut", "start", *NAMES, *MEASURES)
+    return [dict(zip(columns, (*key, *amounts), strict=True)) for key, amounts in totals.items()]
+
+
+async def _read_ledger(store: Store, **span: Any) -> Change:
+    groups = await store.fetch(_LEDGER_SUMS, **span)
+    rows = _spend_rows(group for group in groups if group["late_run_id"] is None)
+    late = [{key.name: g[f"late_{key.name}"] for key in stragglers.c} for g in groups if g["late_run_id"] is not None]
+
+    def change(tx: Transaction) -> None:
+        for row in rows:
+            tx.insert(_ADD_SPEND, row)
+        for row in late:
+            tx.insert(_ADD_STRAGGLER, row)
+
+    return change
+
+
+async def _read_runs(store: Store, **span: Any) -> Change:
+    totals: dict[tuple[str, int, int, str], int] = defaultdict(int)
+    for tenant, minute, status, count in await store.fetch(_RUN_SUMS, **span):
+        for step in (MINUTE, HOUR) if tenant != TRASH else ():
+            totals[tenant, step, minute - minute % step, status] += count
+
+    def change(tx: Transaction) -> None:
+        for key, count in totals.items():
+            tx.insert(_ADD_ENDINGS, dict(zip(endings.c.keys(), (*key, count), strict=True)))
+
+    return change
+
+
+_its_time = select(ledger.c.at).where(*(key == ledger.c[key.name] for key in stragglers.c)).scalar_subquery()
+_start = bindparam("since", type_=BigInteger)
+_ROLLUPS = (
+    _Rollup(
+        spend,
+        _LEDGER_AHEAD,
+        _read_ledger,
+        [Query(delete(spend).where(spend.c.start >= _start)), Query(delete(stragglers).where(_its_time >= _since))],
+    ),
+    _Rollup(endings, _RUNS_AHEAD, _read_runs, [Query(delete(endings).where(endings.c.start >= _start))]),
+)
+
+
+async def tenants_in_ledger(store: Store) -> list[str]:
+    return [name for (name,) in await store.fetch(_TENANTS)]
+
+
+async def roll_up(store: Store, lag: float = LAG) -> bool:
+    """One bounded step, safe beside other workers'. True if there may be more."""
+    more = [await _advance(store, rollup, lag) for rollup in _ROLLUPS]
+    return await _fold_stragglers(store) or any(more)
+
+
+async def _advance(store: Store, rollup: _Rollup, lag: float) -> bool:
+    [(now, since, held_until)] = await store.fetch(_MARK, sums=rollup.sums.name)
+    since, clock = since or 0.0, time.time()
+    if (behind := now - clock > LAG / 2) or since > clock - LAG / 2:  # Or the clock has been set back.
+        await _rewind(store, rollup, clock - LAG, now + LAG if behind else 0.0)
+        if behind:
+            raise CoveyError(f"This machine's clock is {now - clock:.0f} s behind the database's, so reports are slow.")
+        return False
+    ahead = [row for row in await store.fetch(rollup.ahead, since=since) if row[1] is not None and row[1] < now - lag]
+    if not ahead or (held_until or 0) > now:
+        return False
+    until = min([now - lag, *(chunk_end for *_, chunk_end in ahead if chunk_end is not None)])
+    change = await rollup.read(store, tenants=[row[0] for row in ahead], since=since, until=until)
+
+    async def apply(tx: Transaction) -> bool:
+        [(mark, held)] = await tx.fetch(_LOCK, sums=rollup.sums.name)
+        if first := mark == since and held <= now:
+            change(tx)
+            await tx.fetch(_MOVE, sums=rollup.sums.name, to=until, held=held)
+        return bool(first)
+
+    return await store.write(apply) and until < now - lag
+
+
+async def _rewind(store: Store, rollup: _Rollup, before: float, held_until: float) -> None:
+    """The rows that this process writes may fall behind the mark, where no report would see them."""
+    day = int(before // DAY * DAY)
+
+    async def apply(tx: Transaction) -> None:
+        [(mark, held)] = await tx.fetch(_LOCK, sums=rollup.sums.name)
+        for query in rollup.undo if mark > before else ():
+            await tx.fetch(query, since=day)
+        await tx.fetch(
+            _MOVE, sums=rollup.sums.name, to=float(day) if mark > before else mark, held=max(held, held_until)
+        )
+
+    await store.write(apply)
+
+
+async def _fold_stragglers(store: Store) -> bool:
+    async def apply(tx: Transaction) -> bool:
+        await tx.fetch(_LOCK, sums=spend.name)
+        settled = await tx.fetch(_SETTLED)
+        for row in _spend_rows(settled):
+            tx.insert(_ADD_SPEND, row)
+        for found in settled:
+            tx.update(_DROP_STRAGGLER, {f"key_{key.name}": found[key.name] for key in stragglers.c})
+        return len(settled) == CHUNK
+
+    return bool(await store.fetch(_SETTLED)) and await store.write(apply)
