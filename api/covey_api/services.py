@@ -44,9 +44,9 @@ class Services:
             await require_files(self.store, caller.tenant, new.files)
         return new
 
-    async def add_links(self, waits: Iterable[Wait], caller: Caller | None = None) -> None:
+    async def add_links(self, waits: Iterable[Wait], caller: Caller) -> None:
         """Links exist only in answers to an owner who may change things. They are in no row, event or log."""
-        if caller and caller.read_only:
+        if caller.read_only:
             return
         for wait in waits:
             if wait.kind is WaitKind.CONNECTION:

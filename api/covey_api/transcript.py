@@ -9,6 +9,12 @@ from covey.ids import call_id
 from covey.store.sessions.turns import Turn
 from covey.types import Event, Message, ToolCall
 
+BOOKKEEPING = (
+    *("run.started", "run.resumed", "run.waiting", "run.succeeded", "hooks.called"),
+    *("tool.started", "tool.parked", "tool.noted", "subagent.finished", "subagent.waiting"),
+)
+"""Events that tell a reader nothing that the others do not."""
+
 
 def event_of(run_id: str, entry: journal.Entry) -> Event:
     data = from_json(entry.data)

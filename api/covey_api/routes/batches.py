@@ -6,12 +6,15 @@ from fastapi.responses import StreamingResponse
 
 from covey.admission import require_prices
 from covey.errors import invalid
+from covey.fields import Label
 from covey.money import to_nanos
 from covey.store.batches import controls, retries, views
 from covey.store.batches.plans import Plan, read_plan
-from covey.store.batches.results import read_outcomes
+from covey.store.batches.results import Outcome, read_outcomes
+from covey.store.insights.batches import read_causes, read_rows
 from covey.types import Page, RunStatus, TopUp
-from covey.types.batches import MAX_ROWS, Batch, BatchChange, BatchRequest, BatchRetry
+from covey.types.batches import MAX_ROWS, Batch, BatchChange, BatchRequest, BatchResult, BatchRetry
+from covey.types.insights import Cause, RowGroup
 from covey_api.access import caller_of
 from covey_api.batches import creation, export, planning, sources
 from covey_api.bodies import documented, is_upload, read_body, read_upload
@@ -40,7 +43,7 @@ async def _attended(request: Request, batch_id: str) -> Batch:
 async def _settled(request: Request, batch_id: str, wait: float = 0) -> Batch:
     services = services_of(request)
     batch = await services.following.settled(batch_id, lambda: _find(request, batch_id), wait)
-    await services.add_links(batch.waits)
+    await services.add_links(batch.waits, caller_of(request))
     return batch
 
 
@@ -69,7 +72,7 @@ async def create_batch(request: Request, wait: WaitSeconds = 0) -> Batch:
 async def list_batches(request: Request, limit: Limit = 50, cursor: Cursor = None) -> Page[Batch]:
     services = services_of(request)
     page = await views.list_batches(services.store, services.config, caller_of(request).tenant, limit, cursor)
-    await services.add_links(wait for batch in page.data for wait in batch.waits)
+    await services.add_links((wait for batch in page.data for wait in batch.waits), caller_of(request))
     return page
 
 
@@ -101,6 +104,34 @@ async def get_results(
         "X-Content-Type-Options": "nosniff",
     }
     return StreamingResponse(content, headers=headers, media_type=MEDIA_TYPES.get(format, "application/x-ndjson"))
+
+
+@router.get("/{batch_id}/rows")
+async def list_rows(
+    request: Request,
+    batch_id: str,
+    only: RowGroup | None = None,
+    error_code: Annotated[Label | None, Query(description="Implies `only=failed`")] = None,
+    limit: Limit = 50,
+    cursor: Annotated[int, Query(ge=0, le=MAX_ROWS, description="The first index")] = 0,
+) -> Page[BatchResult]:
+    """The results, a page at a time."""
+    store, batch = services_of(request).store, await _find(request, batch_id)
+    state, group = await views.read_state(store, batch.id), RowGroup.FAILED if error_code else only
+    outcomes = await read_rows(store, state, group, error_code, cursor, limit + 1)
+    lines = export.as_lines(await _plan_of(request, batch), _one_page(outcomes[:limit]))
+    data = [BatchResult.model_validate_json(line) async for chunk in lines for line in chunk.splitlines()]
+    return Page(data=data, next_cursor=str(outcomes[limit].position) if len(outcomes) > limit else None)
+
+
+async def _one_page(outcomes: list[Outcome]) -> export.Pages:
+    yield outcomes
+
+
+@router.get("/{batch_id}/failures")
+async def list_causes(request: Request, batch_id: str) -> Page[Cause]:
+    """The rows that began and did not succeed, counted by error code."""
+    return Page(data=await read_causes(services_of(request).store, (await _find(request, batch_id)).id))
 
 
 @router.patch("/{batch_id}", openapi_extra=documented(BatchChange))

@@ -1,0 +1,1 @@
+"""Reads that sum things up for people."""
