@@ -8,14 +8,17 @@ from importlib.metadata import version
 
 import uvicorn
 from fastapi import FastAPI
+from starlette.routing import Route
 
 from covey.backend import Backend
 from covey.connections.consent import Consent
 from covey.connections.links import Links
 from covey.errors import ConfigError
-from covey_api import problems
+from covey_api import mcp, problems
 from covey_api.access import RequireKey
 from covey_api.following import Following
+from covey_api.pages import dashboard
+from covey_api.pages.dashboard.visits import no_such_page
 from covey_api.routes import ROUTERS
 from covey_api.services import Services
 
@@ -32,9 +35,11 @@ def create_app(backend: Backend, own_url: str) -> FastAPI:
     )
     app.add_middleware(RequireKey, backend=backend)
     problems.install(app)
-    for router in ROUTERS:
+    for router in (*ROUTERS, *dashboard.ROUTERS):
         app.include_router(router)
-    if any(server.needs_consent for server in backend.config.mcp.values()):
+    app.router.routes.append(Route("/mcp", mcp.Endpoint()))
+    app.router.default = no_such_page
+    if backend.config.takes_consent:
         from covey_api.pages import connect  # It imports the MCP SDK, which is slow to load.
 
         app.include_router(connect.router)
