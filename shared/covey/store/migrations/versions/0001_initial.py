@@ -288,6 +288,51 @@ def upgrade() -> None:
     )
     op.create_index("outputs_by_run", "outputs", ["run_id"], unique=False)
     op.create_table(
+        "rollup_endings",
+        sa.Column("tenant", KEY, nullable=False),
+        sa.Column("step", sa.Integer(), nullable=False),
+        sa.Column("start", sa.BigInteger(), nullable=False),
+        sa.Column("status", KEY, nullable=False),
+        sa.Column("runs", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("tenant", "step", "start", "status"),
+    )
+    op.create_table(
+        "rollup_marks",
+        sa.Column("name", KEY, nullable=False),
+        sa.Column("until", sa.Double(), nullable=False),
+        sa.Column("held_until", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_table(
+        "rollup_spend",
+        sa.Column("tenant", KEY, nullable=False),
+        sa.Column("cut", KEY, nullable=False),
+        sa.Column("start", sa.BigInteger(), nullable=False),
+        sa.Column("user_id", KEY, nullable=False),
+        sa.Column("agent", KEY, nullable=False),
+        sa.Column("model", KEY, nullable=False),
+        sa.Column("batch_id", KEY, nullable=False),
+        sa.Column("schedule_id", KEY, nullable=False),
+        sa.Column("model_calls", sa.BigInteger(), nullable=False),
+        sa.Column("unknown_costs", sa.BigInteger(), nullable=False),
+        sa.Column("cost", sa.BigInteger(), nullable=False),
+        sa.Column("saved_by_batching", sa.BigInteger(), nullable=False),
+        sa.Column("saved_by_caching", sa.BigInteger(), nullable=False),
+        sa.Column("input_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("output_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("cache_read_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("cache_write_tokens", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("tenant", "cut", "start", "user_id", "agent", "model", "batch_id", "schedule_id"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "rollup_stragglers",
+        sa.Column("run_id", KEY, nullable=False),
+        sa.Column("epoch", sa.Integer(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("run_id", "epoch", "number"),
+    )
+    op.create_table(
         "run_groups",
         sa.Column("id", KEY, nullable=False),
         sa.Column("parent_id", KEY, nullable=False),
@@ -364,12 +409,17 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index(
+        "runs_alone", "runs", ["tenant", "id"], unique=False, **_where("parent_id IS NULL AND batch_id IS NULL")
+    )
+    op.create_index(
         "runs_by_age",
         "runs",
         ["tenant", "finished_at"],
         unique=False,
         **_where("finished_at IS NOT NULL AND parent_id IS NULL AND session_id IS NULL AND batch_id IS NULL"),
     )
+    op.create_index("runs_by_agent", "runs", ["tenant", "agent", "id"], unique=False, **_where("parent_id IS NULL"))
+    op.create_index("runs_by_end", "runs", ["finished_at"], unique=False, **_where("finished_at IS NOT NULL"))
     op.create_index(
         "runs_by_key", "runs", ["tenant", "idempotency_key"], unique=True, **_where("idempotency_key IS NOT NULL")
     )
@@ -386,6 +436,13 @@ def upgrade() -> None:
     op.create_index("runs_by_user", "runs", ["tenant", "user_id", "id"], unique=False, **_where("user_id IS NOT NULL"))
     op.create_index(
         "runs_due", "runs", ["deadline"], unique=False, **_where("deadline IS NOT NULL AND finished_at IS NULL")
+    )
+    op.create_index(
+        "runs_failed_rows",
+        "runs",
+        ["batch_id", "batch_row"],
+        unique=False,
+        **_where("batch_id IS NOT NULL AND error IS NOT NULL"),
     )
     op.create_index(
         "runs_fired", "runs", ["schedule_id"], unique=False, **_where("schedule_id IS NOT NULL AND finished_at IS NULL")
@@ -425,6 +482,20 @@ def upgrade() -> None:
         ["tenant", "id"],
         unique=False,
         **_where("error IS NOT NULL AND parent_id IS NULL AND batch_id IS NULL"),
+    )
+    op.create_index(
+        "runs_under_way",
+        "runs",
+        ["tenant", "status", "id"],
+        unique=False,
+        **_where("status = 'held' OR status = 'queued' OR status = 'running' OR status = 'waiting'"),
+    )
+    op.create_index(
+        "runs_unsuccessful",
+        "runs",
+        ["tenant", "status", "id"],
+        unique=False,
+        **_where("status = 'failed' OR status = 'timed_out' OR status = 'cancelled'"),
     )
     op.create_table(
         "schedules",
