@@ -83,10 +83,15 @@ def _view(row: Record, cap: int) -> Budget:
     return Budget.model_validate({**dict(row), **money, "user": row["user_id"] or None})
 
 
+def view(row: Record, declared: Declared) -> Budget | None:
+    """None once the budget binds no more."""
+    return None if (cap := _cap(row, declared)) is None else _view(row, cap)
+
+
 async def list_budgets(store: Store, tenant: str, declared: Declared, limit: int, cursor: str | None) -> Page[Budget]:
     """The days and months under way in which something has been spent or asked for."""
     rows = await store.fetch(_CURRENT, tenant=tenant, now=time.time(), cursor=cursor or "", limit=limit + 1)
-    data = [_view(row, cap) for row in rows[:limit] if (cap := _cap(row, declared)) is not None]
+    data = [budget for row in rows[:limit] if (budget := view(row, declared))]
     return Page(data=data, next_cursor=rows[limit - 1]["id"] if len(rows) > limit else None)
 
 
