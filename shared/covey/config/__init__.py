@@ -93,6 +93,8 @@ class Config(Table):
         for source in definition.sources:
             if source.startswith(ARCADE) and self.arcade is None:
                 raise ValueError(f"{key}.tools: {source!r} needs an [arcade] table")
+            if source == f"{ARCADE}plugin":
+                raise ValueError(f"{key}.tools: the name 'plugin' is reserved")
             if (other := prefixes.setdefault(prefix_of(source), source)) != source:
                 raise ValueError(f"{key}.tools: {other!r} and {source!r} would share tool names. Rename the server")
         for name in (*definition.sources, *definition.plugin_tools, *agent.hooks):

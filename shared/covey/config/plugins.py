@@ -59,7 +59,9 @@ def _read(name: str) -> Loaded:
 
     found = entry_points(group=GROUP, name=name)
     if len(found) != 1:
-        raise ConfigError(f"{len(found) or 'no'} installed packages have the entry point {name!r} in {GROUP}")
+        raise ConfigError(
+            f"{'more than one' if found else 'no'} installed package has the entry point {name!r} in {GROUP}"
+        )
     plugin = next(iter(found)).load()
     if not isinstance(plugin, Plugin):
         raise ConfigError(f"its entry point names a {type(plugin).__name__}, not a covey.plugins.Plugin")
