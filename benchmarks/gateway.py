@@ -6,9 +6,12 @@ import json
 import statistics
 import sys
 import tempfile
+import timeit
+from functools import partial
 from pathlib import Path
 
 from covey.testing import Call, ScriptedModel
+from covey_workers.gateway.ranking import Document, Index
 from tests.harness.deployment import Deployment
 from tests.harness.mcp_catalogue import Catalogue
 from tests.harness.services import Postgres, Redis
@@ -49,6 +52,11 @@ def search_ms(deployment, query):
     return (finished.created_at - started.created_at).total_seconds() * 1000
 
 
+def ranking_ms(tools, queries):
+    index = Index(Document(t["name"], t["description"], " ".join(t["inputSchema"]["properties"])) for t in tools)
+    return [timeit.timeit(partial(index.search, query), number=1) * 1000 for query in queries]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tools", type=int, default=2000, help="from 101 to 2000")
@@ -68,12 +76,13 @@ def main():
         for agent in ("default", "direct"):
             assert deployment.client.run("go", agent=agent).output == "ok"
         gated, direct = (int(request.headers["Content-Length"]) for request in model.requests)
-        queries = itertools.islice(itertools.cycle(QUERIES), options.searches + 1)
+        queries = list(itertools.islice(itertools.cycle(QUERIES), options.searches + 1))
         first, *times = (search_ms(deployment, query) for query in queries)
     median, p95 = statistics.median(times), statistics.quantiles(times, n=20)[-1]
     print(f"{len(server.tools)} tools")
     print(f"first model request   {gated:>9,} bytes ({direct:,} without the gateway)")
     print(f"search                {median:9.1f} ms median, {p95:.1f} ms p95, of {len(times)}")
+    print(f"  of which ranking    {statistics.median(ranking_ms(server.tools, queries)):9.1f} ms median")
     print(f"first search          {first:9.1f} ms, which builds the index")
     if gated >= MOST_BYTES or median >= MOST_MS:
         sys.exit(f"The targets are under {MOST_BYTES:,} bytes and under {MOST_MS} ms.")

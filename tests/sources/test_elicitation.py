@@ -62,12 +62,11 @@ def test_a_page_to_visit_is_accepted_or_declined(covey, model):
 
 
 def test_what_cannot_be_put_to_a_person_opens_no_wait(covey, model):
-    form = {"type": "object", "properties": {"a": {"type": "string", "pattern": "(?=x)"}}}
     endless = Call("asking__relay", {"request": {}, "endless": True})
-    declined = [relay({**PAGE, "url": "javascript:alert(1)"}), relay({"message": "?", "requestedSchema": form})]
-    model.script = steps([*declined, relay({}, "roots/list"), endless, relay({**PAGE, "message": "x" * 300_000})])
-    script, pattern, *errors = results_of(covey.client.run("go", agent="asked"))
-    assert (script, pattern) == ("decline", "decline")
+    script = relay({**PAGE, "url": "javascript:alert(1)"})
+    model.script = steps([script, relay({}, "roots/list"), endless, relay({**PAGE, "message": "x" * 300_000})])
+    declined, *errors = results_of(covey.client.run("go", agent="asked"))
+    assert declined == "decline"
     causes = ["roots", "10 rounds", "too much"]
     assert [cause in error_in(error) for cause, error in zip(causes, errors, strict=True)] == [True] * 3
 

@@ -6,6 +6,10 @@ import pytest
 
 from covey.testing import Call
 from covey_workers.gateway.ranking import Document, Index
+from covey.schemas import violations
+from covey_workers.remote import listings
+from covey_workers.remote.schemas import checkable
+from covey_workers.remote.troubles import ServerDown
 from tests.harness.mcp_catalogue import Catalogue
 from tests.harness.mcp_remote import consent
 from tests.harness.project import steps
@@ -202,3 +206,30 @@ def test_an_unconnected_server_opens_a_wait_only_when_one_of_its_tools_is_execut
     assert ("require_connection" in described, "stale" in stale, called) == (True, True, "called read")
     assert outside.priced.requests == before
     assert covey.client.run("go", agent="hasty", user=f"other-{user}").error.code == "connection_required"
+
+
+def test_of_a_schema_that_cannot_be_checked_whole_the_rest_still_holds():
+    properties = {
+        "mail": {"type": "string", "pattern": r"^(?!\.)\S+$"},
+        "count": {"type": "integer", "minimum": 1},
+        "tree": {"type": "array", "items": {"$ref": "#"}},
+        "elsewhere": {"$ref": "https://example.com/schema"},
+    }
+    schema = checkable({"type": "object", "properties": properties, "required": ["mail"]})
+    assert violations(schema, {"mail": ".", "count": 1, "tree": [{"mail": "a"}], "elsewhere": 1}) == []
+    assert [len(violations(schema, each)) for each in ({}, {"mail": 1}, {"mail": "a", "count": 0, "tree": 1})] == [1, 1, 2]
+
+
+async def test_a_hurried_search_neither_waits_out_a_slow_source_nor_asks_a_failed_one_again(monkeypatch):
+    monkeypatch.setattr(listings, "_PATIENCE", 0.01)
+    shared, answer, attempts = listings.Listings(), asyncio.Event(), []
+
+    async def list_tools():
+        attempts.append(await answer.wait())
+        raise ServerDown("gone", transient=False)
+
+    for hurried, cause, made in [(True, "not listed its tools yet", 0), (False, "gone", 1), (True, "gone", 1), (False, "gone", 2)]:
+        with pytest.raises(ServerDown, match=cause):
+            await shared.get("key", list_tools, hurried)
+        assert len(attempts) == made
+        answer.set()

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
 from covey.definition import Definition
@@ -16,9 +16,17 @@ from covey_workers.stretch import Stretch
 from covey_workers.tools.protocol import Tool
 
 
-class Shelf(NamedTuple):
-    tools: Sequence[Tool]
-    ranking: Index
+class Shelf:
+    def __init__(self, tools: Sequence[Tool]) -> None:
+        self.tools = tools
+        self._index = Index(map(_document, tools))
+        self._by_name = {tool.definition.name: tool for tool in tools}
+
+    def search(self, query: str) -> Iterator[Tool]:
+        """The best first, and before those the one whose name it is."""
+        if named := self._by_name.get(query):
+            yield named
+        yield from (tool for position in self._index.search(query) if (tool := self.tools[position]) is not named)
 
 
 def revision_of(tool: Tool) -> str:
@@ -61,7 +69,7 @@ class Directory:
 
         async def shelve() -> Shelf:
             tools = [*own, *(tool for each in listed for tool in tools_of(each, validating=True).values())]
-            return Shelf(tools, await asyncio.to_thread(Index, map(_document, tools)))
+            return await asyncio.to_thread(Shelf, tools)
 
         absent = {name: each for name, each in zip(names, seen, strict=True) if not isinstance(each, Listed)}
         return await self._shelves.get(cast(Hashable, (own, listed)), shelve), absent

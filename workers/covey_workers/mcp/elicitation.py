@@ -20,6 +20,7 @@ from covey_workers.mcp.delivery import Delivery
 from covey_workers.mcp.troubles import without_token
 from covey_workers.outcomes import Parked
 from covey_workers.remote.notes import recall, remember
+from covey_workers.remote.schemas import checkable
 from covey_workers.stretch import Stretch
 from covey_workers.tools.protocol import Result
 
@@ -87,9 +88,10 @@ def _question(params: mcp_types.ElicitRequestParams, delivery: Delivery) -> Ques
     if isinstance(params, mcp_types.ElicitRequestURLParams):
         asked: dict[str, Any] = {"url": params.url}
     else:
-        asked = {"form": {**params.requested_schema, "type": "object", "additionalProperties": False}}
+        form = checkable({**params.requested_schema, "type": "object"})
+        asked = {"form": {**form, "additionalProperties": False}}
     shown = redact(without_token(dump(scrub({"message": params.message, **asked})), delivery))
-    return Question.model_validate(load(shown))
+    return Question.model_validate_json(shown)
 
 
 class Dialogue:
@@ -136,21 +138,11 @@ class Dialogue:
 
     def _ask(self, number: int, key: str, question: Question) -> WaitAnswered | Parked | None:
         """None if it cannot be put to a person."""
-        if not (self._may_ask and _is_presentable(question)):
+        if not (self._may_ask and (question.url is None or is_url(question.url, "https", "http"))):
             return None
         subject = f"{self._call.id} {number} {digest_of(key + question.model_dump_json())}"
         detail = {"server": self._server, "call_id": self._call.id, "tool": self._call.name, "url": question.url}
         return answer_to(self._stretch, subject, question.message, question.form, **detail)
-
-
-def _is_presentable(question: Question) -> bool:
-    if question.form is None:
-        return is_url(str(question.url), "https", "http")
-    try:
-        check_schema(question.form)
-    except ValueError:
-        return False
-    return True
 
 
 def _response(question: Question, said: WaitAnswered | None) -> mcp_types.ElicitResult:

@@ -9,6 +9,7 @@ from covey.backend import Backend
 from covey.config import plugins
 from covey.errors import ConfigError
 from covey.fields import ARCADE, PLUGIN
+from covey.redaction import diagnostic
 from covey_workers.arcade.toolkits import Toolkits
 from covey_workers.remote.source import Catalogue, Offer, Source
 from covey_workers.remote.tool import RemoteTool
@@ -92,7 +93,7 @@ class Catalogues:
         if not name.startswith(PLUGIN):
             return self.mcp.source(name)
         if name not in self._backend.config.mcp:
-            return Unusable(plugins.named(name).fault or "its plugin has no such server")
+            return Unusable(diagnostic(plugins.named(name).fault or "its plugin has no such server"))
         try:
             return self.mcp.source(name)
         except ConfigError as error:

@@ -12,8 +12,9 @@ from covey_workers.history import Call
 from covey_workers.outcomes import Failed, Parked
 from covey_workers.remote.names import exposed_name
 from covey_workers.remote.policy import react
+from covey_workers.remote.schemas import checkable
 from covey_workers.remote.source import Offer, Source
-from covey_workers.remote.troubles import OutcomeUnknown, Trouble
+from covey_workers.remote.troubles import OutcomeUnknown, Trouble, Unusable
 from covey_workers.spending import react_to
 from covey_workers.stretch import Stretch
 from covey_workers.tools.protocol import UNKNOWN_OUTCOME, Action, Result, timed_out
@@ -38,17 +39,12 @@ class RemoteTool:
         """It times the call itself, so that waiting for a turn or a connection does not count."""
 
     @cached_property
-    def _checkable(self) -> bool:
-        """A schema that cannot be checked safely is left to its source."""
-        try:
-            check_schema(self.definition.parameters_json_schema)
-        except (ValueError, RecursionError):
-            return False
-        return True
+    def _schema(self) -> dict[str, Any]:
+        return checkable(self.definition.parameters_json_schema)
 
     def prepare(self, stretch: Stretch, call: Call, arguments: dict[str, Any]) -> Action:
-        source, schema = self._source, self.definition.parameters_json_schema
-        if self._validates and self._checkable and (problems := violations(schema, arguments)):
+        source = self._source
+        if self._validates and (problems := violations(self._schema, arguments)):
             raise ToolError(f"Invalid arguments, so the tool did not run: {'; '.join(problems)}")
 
         async def action() -> Result | Parked | Failed:
@@ -75,6 +71,8 @@ class RemoteTool:
 
 
 def without_result(stretch: Stretch, source: Source, trouble: Trouble) -> Result | Parked | Failed:
+    if isinstance(trouble, Unusable):
+        return Result(f"The tool did not run. {trouble}", is_error=True)
     if not isinstance(reaction := react(stretch, source, trouble), str):
         return reaction
     return Result(f"The server {source.name} is not available, so the call has no result. {reaction}", is_error=True)

@@ -7,6 +7,7 @@ from functools import cache, partial
 from covey.config import Config, plugins
 from covey.errors import ConfigError
 from covey.fields import PLUGIN, matches
+from covey.redaction import diagnostic
 from covey_workers.hooks import load_hooks
 from covey_workers.remote.names import exposed_name
 from covey_workers.tools.python import PythonTool
@@ -17,7 +18,7 @@ def _load(plugin: str) -> tuple[dict[str, PythonTool], list[str]]:
     """Its tools by their own names, and the faults of those that are left out."""
     loaded = plugins.named(plugin)
     tools: dict[str, PythonTool] = {}
-    faults = [loaded.fault] if loaded.fault else []
+    faults = [diagnostic(loaded.fault)] if loaded.fault else []
     for path in loaded.tools:
         try:
             tool = PythonTool(path)

@@ -11,7 +11,8 @@ from covey.store.waits import Want
 from covey.text import digest_of, dump, load
 from covey.types import WaitKind
 from covey_workers import hooks
-from covey_workers.gateway import tools as gateway
+from covey_workers.gateway.execute import require_revision, unwrap
+from covey_workers.gateway.tool import EXECUTE, GatewayTool, unknown_tool
 from covey_workers.history import Call
 from covey_workers.outcomes import Failed, Parked
 from covey_workers.remote.catalogues import Troubled
@@ -33,9 +34,9 @@ class Cleared(NamedTuple):
 async def review(stretch: Stretch, toolbox: Toolbox, call: Call) -> Cleared | Result | Parked | Failed:
     """Raises `ToolError` or `ValidationError` to refuse it. A call of `execute_tool` is reviewed as the call inside."""
     outer, revision = call.name, None
-    if toolbox.directory and outer == gateway.EXECUTE:
-        call, revision = gateway.unwrap(call, _arguments(call))
-        if call.name in (*toolbox.tools, gateway.EXECUTE):
+    if toolbox.directory and outer == EXECUTE:
+        call, revision = unwrap(call, _arguments(call))
+        if call.name in (*toolbox.tools, EXECUTE):
             raise ToolError(f"Call {call.name} directly.")
     found: Tool | Troubled | Unusable | None = toolbox.tools.get(call.name)
     if found is None and toolbox.directory:
@@ -50,20 +51,20 @@ async def review(stretch: Stretch, toolbox: Toolbox, call: Call) -> Cleared | Re
     if tool is None:
         raise ToolError(f"The tool {call.name} is not available: {found}" if found else _unknown(toolbox, call.name))
     if revision is not None:
-        gateway.require_revision(tool, revision)
+        require_revision(tool, revision)
     needs_yes = call.name != paging.NAME and _covered(stretch.agent.approve, outer, call, tool)
     return await _clear(stretch, call, tool, _arguments(call), needs_yes)
 
 
 def _covered(patterns: list[str], outer: str, call: Call, tool: Tool | None) -> bool:
     """Only its exact name covers a tool of the gateway, or a pattern would mean more once the catalogue has grown."""
-    names = () if isinstance(tool, gateway.GatewayTool) else {call.name, tool.full_name if tool else call.name}
+    names = () if isinstance(tool, GatewayTool) else {call.name, tool.full_name if tool else call.name}
     return outer in patterns or matches(names, patterns)
 
 
 def _unknown(toolbox: Toolbox, name: str) -> str:
     if toolbox.directory:
-        return gateway.unknown_tool(name)
+        return unknown_tool(name)
     for source, reason in toolbox.missing.items():
         if name.startswith(prefix_of(source)):
             return missing_notice(source, reason)

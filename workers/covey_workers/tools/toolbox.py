@@ -15,7 +15,12 @@ from covey.definition import Definition
 from covey.errors import ConfigError
 from covey.fields import ARCADE_TOOLS, FAN_OUT, MCP_TOOLS, PLUGIN, WEB_SEARCH, prefix_of
 from covey_workers.answers import instructions_of
-from covey_workers.gateway import tools as gateway
+from covey_workers.gateway import execute
+from covey_workers.gateway.describe import DescribeTools
+from covey_workers.gateway.require import RequireConnection
+from covey_workers.gateway.search import SearchTools
+from covey_workers.gateway.tool import NAMES, instructions_for
+from covey_workers.tools.own import own_tools
 from covey_workers.gateway.directory import Directory, Shelf
 from covey_workers.history import History
 from covey_workers.memo import Memo
@@ -32,7 +37,6 @@ from covey_workers.tools.python import PythonTool
 if TYPE_CHECKING:
     from covey_workers.mcp.sources import Sources
 
-_python_tool = cache(PythonTool)
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,7 @@ class Toolboxes:
         if last and (last.directory or not agent.sources):
             return last
         self.catalogues.require_granted(stretch)
-        room = agent.gateway_threshold - len(_own_tools(agent).catalogue) if agent.gateway == "auto" else None
+        room = agent.gateway_threshold - len(own_tools(agent).catalogue) if agent.gateway == "auto" else None
         if agent.gateway is True or (room is not None and room < 0):
             return self._gateway(agent)
         if not agent.sources:
@@ -102,63 +106,29 @@ class Toolboxes:
         return {name: task.result() for name, task in looks.items()}
 
     def _build_gateway(self, agent: Definition) -> Toolbox:
-        own = _own_tools(agent)
+        own = own_tools(agent)
         directory = Directory(own.catalogue, own.broken, self.catalogues, self._shelves)
-        tools: list[Tool] = [gateway.SearchTools(directory), gateway.DescribeTools(directory)]
+        tools: list[Tool] = [SearchTools(directory), DescribeTools(directory)]
         if agent.sources:
-            tools.append(gateway.RequireConnection(directory))
+            tools.append(RequireConnection(directory))
         tools += (tool for name, tool in own.tools.items() if name not in own.catalogue)
         shown = [tool.definition for tool in tools]
-        shown.insert(2, gateway.EXECUTE_DEFINITION)
-        parameters = _parameters(agent, shown, [gateway.instructions_for(agent)])
+        shown.insert(2, execute.DEFINITION)
+        parameters = _parameters(agent, shown, [instructions_for(agent)])
         return Toolbox({tool.definition.name: tool for tool in tools}, parameters, {}, directory)
 
 
 def _has_used_gateway(history: History) -> bool:
     """Then it keeps the gateway, even if a source has failed since and the rest would fit."""
     replies = (message for message in history.messages if isinstance(message, ModelResponse))
-    return any(call.tool_name in gateway.NAMES for reply in replies for call in reply.tool_calls)
-
-
-class _Own(NamedTuple):
-    """The tools that run in the worker itself."""
-
-    tools: dict[str, Tool]
-    catalogue: dict[str, Tool]
-    """Those of them that go behind the gateway."""
-    broken: dict[str, str]
-
-
-@lru_cache(500)
-def _own_tools(agent: Definition) -> _Own:
-    called = [name for name in dict.fromkeys(agent.tools) if name != WEB_SEARCH]
-    paths = [n for n in called if not (n.startswith(PLUGIN) or MCP_TOOLS.fullmatch(n) or ARCADE_TOOLS.fullmatch(n))]
-    listed: list[Tool] = [FanOut(agent) if name == FAN_OUT else _python_tool(name) for name in paths]
-    listed += [ReadOutput()] * bool(called)
-    plugged = {plugin: plugin_tools(plugin, patterns) for plugin, patterns in agent.plugin_tools.items()}
-    count = len(paths) - (FAN_OUT in paths) + sum(len(found) for found, _ in plugged.values())
-    gated = agent.gateway is True or (
-        agent.gateway == "auto" and bool(agent.sources or count > agent.gateway_threshold)
-    )
-    prefixes = (*map(prefix_of, agent.sources), PLUGIN.replace("/", "__"))
-    tools: dict[str, Tool] = {}
-    for tool in listed:
-        name = tool.definition.name
-        if name in tools or name.startswith(prefixes):
-            raise ConfigError(f"The name {name!r} could stand for two tools of one agent. Rename the function.")
-        if gated and name in gateway.NAMES:
-            raise ConfigError(f"The name {name!r} is the gateway's. Rename the function, or set gateway = false.")
-        tools[name] = tool
-    tools |= {tool.definition.name: tool for found, _ in plugged.values() for tool in found}
-    catalogue: dict[str, Tool] = {name: tool for name, tool in tools.items() if isinstance(tool, PythonTool)}
-    return _Own(tools, catalogue, {plugin: fault for plugin, (_, fault) in plugged.items() if fault})
+    return any(call.tool_name in NAMES for reply in replies for call in reply.tool_calls)
 
 
 def build_toolbox(
     agent: Definition, listed: tuple[Listed, ...] = (), missing: tuple[tuple[str, str], ...] = ()
 ) -> Toolbox:
     """Forbidden tools stay listed, and paging is listed from the start: a list that changes loses the prompt cache."""
-    own = _own_tools(agent)
+    own = own_tools(agent)
     tools = own.tools | {name: tool for each in listed for name, tool in tools_of(each, validating=False).items()}
     absent = own.broken | dict(missing)
     notices = [missing_notice(*each) for each in absent.items()]
