@@ -125,6 +125,15 @@ def test_the_commands_take_an_account(covey, model, outside, user, connect):
     assert ("account work connected as work@example.com" in status, "home" in status) == (True, False)
 
 
+def test_an_answer_that_reads_as_a_number_is_text_where_the_schema_wants_that(covey, model, outside, user, connect):
+    connect("2026", "2027")
+    model.script = steps(READ)
+    run = covey.client.run("go", agent="mailer", user=user)
+    assert covey.command("waits", "answer", run.waits[0].id, "2027").returncode == 0
+    results_of(covey.client.wait(run.id))
+    assert used(outside) == ["2027"]
+
+
 def test_forgetting_a_user_ends_every_account_and_every_link(covey, model, outside, user, connect):
     async def with_backend(work):
         names = ("database_url", "redis_url", "secret_key")

@@ -4,9 +4,9 @@ import json
 import httpx2
 import pytest
 
+from covey.schemas import violations
 from covey.testing import Call
 from covey_workers.gateway.ranking import Document, Index
-from covey.schemas import violations
 from covey_workers.remote import listings
 from covey_workers.remote.schemas import checkable
 from covey_workers.remote.troubles import ServerDown
@@ -217,7 +217,11 @@ def test_of_a_schema_that_cannot_be_checked_whole_the_rest_still_holds():
     }
     schema = checkable({"type": "object", "properties": properties, "required": ["mail"]})
     assert violations(schema, {"mail": ".", "count": 1, "tree": [{"mail": "a"}], "elsewhere": 1}) == []
-    assert [len(violations(schema, each)) for each in ({}, {"mail": 1}, {"mail": "a", "count": 0, "tree": 1})] == [1, 1, 2]
+    assert [len(violations(schema, each)) for each in ({}, {"mail": 1}, {"mail": "a", "count": 0, "tree": 1})] == [
+        1,
+        1,
+        2,
+    ]
 
 
 async def test_a_hurried_search_neither_waits_out_a_slow_source_nor_asks_a_failed_one_again(monkeypatch):
@@ -228,7 +232,12 @@ async def test_a_hurried_search_neither_waits_out_a_slow_source_nor_asks_a_faile
         attempts.append(await answer.wait())
         raise ServerDown("gone", transient=False)
 
-    for hurried, cause, made in [(True, "not listed its tools yet", 0), (False, "gone", 1), (True, "gone", 1), (False, "gone", 2)]:
+    for hurried, cause, made in [
+        (True, "not listed its tools yet", 0),
+        (False, "gone", 1),
+        (True, "gone", 1),
+        (False, "gone", 2),
+    ]:
         with pytest.raises(ServerDown, match=cause):
             await shared.get("key", list_tools, hurried)
         assert len(attempts) == made

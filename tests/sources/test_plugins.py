@@ -65,9 +65,7 @@ def deployment(tmp_path_factory, services, session_model):
         (info / "entry_points.txt").write_text(f"[covey.plugins]\n{name} = {name}_plugin:plugin\n")
     config = mcp_config(session_model.url, {}, AGENTS) + "".join(f"\n[plugins.{name}]" for name in ("acme", *BROKEN))
     path = os.pathsep.join([str(site), project.ENVIRONMENT["PYTHONPATH"]])
-    with (
-        Deployment(tmp_path_factory.mktemp("plugins"), config, PYTHONPATH=path) as started,
-    ):
+    with Deployment(tmp_path_factory.mktemp("plugins"), config, PYTHONPATH=path) as started:
         started.start()
         yield started
     assert not (site / "imported").exists()

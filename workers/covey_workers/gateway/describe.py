@@ -1,30 +1,29 @@
 """`describe_tools`."""
 
 import asyncio
-from dataclasses import replace
-from itertools import islice
-from typing import Annotated, Any, ClassVar, Generic, TypeVar
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
-from pydantic_ai.tools import ToolDefinition
-
-from covey.definition import Definition
-from covey.errors import ToolError
-from covey.fields import ARCADE, prefix_of
-from covey.redaction import redact
 from covey.text import dump
-from covey_workers.gateway.directory import Directory, is_forbidden, revision_of, source_of
-from covey_workers.gateway.ranking import Document, Index
+from covey_workers.gateway.directory import is_forbidden, revision_of
+from covey_workers.gateway.tool import (
+    DESCRIBE,
+    EXECUTE,
+    REQUIRE,
+    STRINGS,
+    Arguments,
+    GatewayTool,
+    Names,
+    can_be_connected,
+    define,
+    unknown_tool,
+    why_absent,
+)
 from covey_workers.history import Call
-from covey_workers.outcomes import Failed, Parked, combined
-from covey_workers.remote.catalogues import Listed, Troubled, tools_of
-from covey_workers.remote.notes import recall, remember
-from covey_workers.remote.policy import react, skipped
-from covey_workers.remote.troubles import NeedsChoice, NeedsConsent, Trouble, Unusable
+from covey_workers.remote.catalogues import Troubled
+from covey_workers.remote.troubles import Unusable
 from covey_workers.stretch import Stretch
-from covey_workers.tools.protocol import Action, Result, Tool
+from covey_workers.tools.protocol import Result
 
-from covey_workers.gateway.tool import DESCRIBE, EXECUTE, REQUIRE, SEARCH, STRING, STRINGS, Arguments, GatewayTool, Names, can_be_connected, define, unknown_tool, why_absent
 
 class _Describe(Arguments):
     names: Names
@@ -56,5 +55,3 @@ class DescribeTools(GatewayTool[_Describe]):
         shown = found.definition
         schema = {"description": shown.description, "input_schema": shown.parameters_json_schema}
         return {"name": name, "revision": revision_of(found), **schema}
-
-

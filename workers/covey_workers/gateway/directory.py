@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import NamedTuple, cast
+from typing import cast
 
 from covey.definition import Definition
 from covey.fields import matches, prefix_of

@@ -1,30 +1,22 @@
 """`execute_tool`. It is no tool of its own: the review puts the call inside in its place."""
 
-import asyncio
 from dataclasses import replace
-from itertools import islice
-from typing import Annotated, Any, ClassVar, Generic, TypeVar
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
-from pydantic_ai.tools import ToolDefinition
+from pydantic import Field
 
-from covey.definition import Definition
 from covey.errors import ToolError
-from covey.fields import ARCADE, prefix_of
-from covey.redaction import redact
-from covey.text import dump
-from covey_workers.gateway.directory import Directory, is_forbidden, revision_of, source_of
-from covey_workers.gateway.ranking import Document, Index
+from covey_workers.gateway.directory import revision_of
+from covey_workers.gateway.tool import (
+    DESCRIBE,
+    EXECUTE,
+    STRING,
+    Arguments,
+    define,
+)
 from covey_workers.history import Call
-from covey_workers.outcomes import Failed, Parked, combined
-from covey_workers.remote.catalogues import Listed, Troubled, tools_of
-from covey_workers.remote.notes import recall, remember
-from covey_workers.remote.policy import react, skipped
-from covey_workers.remote.troubles import NeedsChoice, NeedsConsent, Trouble, Unusable
-from covey_workers.stretch import Stretch
-from covey_workers.tools.protocol import Action, Result, Tool
+from covey_workers.tools.protocol import Tool
 
-from covey_workers.gateway.tool import DESCRIBE, EXECUTE, REQUIRE, SEARCH, STRING, STRINGS, Arguments, GatewayTool, Names, can_be_connected, define, unknown_tool, why_absent
 
 class _Execute(Arguments):
     name: str = Field(max_length=200)
@@ -52,5 +44,3 @@ def unwrap(call: Call, arguments: dict[str, Any]) -> tuple[Call, str]:
 def require_revision(tool: Tool, revision: str) -> None:
     if revision != revision_of(tool):
         raise ToolError(f"The revision is stale, so the tool did not run. Get its current schema from {DESCRIBE}.")
-
-

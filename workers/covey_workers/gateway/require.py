@@ -1,30 +1,33 @@
 """`require_connection`."""
 
 import asyncio
-from dataclasses import replace
-from itertools import islice
-from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
-from pydantic_ai.tools import ToolDefinition
+from pydantic import Field
 
-from covey.definition import Definition
 from covey.errors import ToolError
-from covey.fields import ARCADE, prefix_of
+from covey.fields import ARCADE
 from covey.redaction import redact
 from covey.text import dump
-from covey_workers.gateway.directory import Directory, is_forbidden, revision_of, source_of
-from covey_workers.gateway.ranking import Document, Index
+from covey_workers.gateway.directory import is_forbidden, source_of
+from covey_workers.gateway.tool import (
+    REQUIRE,
+    STRING,
+    STRINGS,
+    Arguments,
+    GatewayTool,
+    Names,
+    define,
+    unknown_tool,
+)
 from covey_workers.history import Call
 from covey_workers.outcomes import Failed, Parked, combined
 from covey_workers.remote.catalogues import Listed, Troubled, tools_of
 from covey_workers.remote.notes import recall, remember
-from covey_workers.remote.policy import react, skipped
-from covey_workers.remote.troubles import NeedsChoice, NeedsConsent, Trouble, Unusable
+from covey_workers.remote.policy import react
+from covey_workers.remote.troubles import Trouble, Unusable
 from covey_workers.stretch import Stretch
-from covey_workers.tools.protocol import Action, Result, Tool
+from covey_workers.tools.protocol import Result
 
-from covey_workers.gateway.tool import DESCRIBE, EXECUTE, REQUIRE, SEARCH, STRING, STRINGS, Arguments, GatewayTool, Names, can_be_connected, define, unknown_tool, why_absent
 
 class _Require(Arguments):
     servers: Names
@@ -73,5 +76,3 @@ class RequireConnection(GatewayTool[_Require]):
         except Trouble as trouble:
             return Troubled(seen.source, trouble)
         return None
-
-

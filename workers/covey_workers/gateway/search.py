@@ -1,30 +1,27 @@
 """`search_tools`."""
 
-import asyncio
-from dataclasses import replace
 from itertools import islice
-from typing import Annotated, Any, ClassVar, Generic, TypeVar
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
-from pydantic_ai.tools import ToolDefinition
+from pydantic import Field
 
-from covey.definition import Definition
 from covey.errors import ToolError
-from covey.fields import ARCADE, prefix_of
-from covey.redaction import redact
+from covey.fields import prefix_of
 from covey.text import dump
-from covey_workers.gateway.directory import Directory, is_forbidden, revision_of, source_of
+from covey_workers.gateway.directory import is_forbidden
 from covey_workers.gateway.ranking import Document, Index
+from covey_workers.gateway.tool import (
+    SEARCH,
+    STRING,
+    Arguments,
+    GatewayTool,
+    can_be_connected,
+    define,
+    why_absent,
+)
 from covey_workers.history import Call
-from covey_workers.outcomes import Failed, Parked, combined
-from covey_workers.remote.catalogues import Listed, Troubled, tools_of
-from covey_workers.remote.notes import recall, remember
-from covey_workers.remote.policy import react, skipped
-from covey_workers.remote.troubles import NeedsChoice, NeedsConsent, Trouble, Unusable
 from covey_workers.stretch import Stretch
-from covey_workers.tools.protocol import Action, Result, Tool
-
-from covey_workers.gateway.tool import DESCRIBE, EXECUTE, REQUIRE, SEARCH, STRING, STRINGS, Arguments, GatewayTool, Names, can_be_connected, define, unknown_tool, why_absent
+from covey_workers.tools.protocol import Result
 
 _SUMMARY_LENGTH = 200
 
@@ -90,5 +87,3 @@ def _matching(stretch: Stretch, servers: list[str], asked: _Search) -> list[str]
         return [name for name in servers if name == (asked.source or name)]
     index = Index(Document(name, _about(stretch, name)) for name in servers)
     return [servers[position] for position in index.search(asked.query)]
-
-

@@ -1,28 +1,19 @@
 """What the gateway's tools have in common. None of them has an effect of its own."""
 
-import asyncio
-from dataclasses import replace
-from itertools import islice
 from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic_ai.tools import ToolDefinition
 
 from covey.definition import Definition
-from covey.errors import ToolError
-from covey.fields import ARCADE, prefix_of
-from covey.redaction import redact
-from covey.text import dump
-from covey_workers.gateway.directory import Directory, is_forbidden, revision_of, source_of
-from covey_workers.gateway.ranking import Document, Index
+from covey_workers.gateway.directory import Directory
 from covey_workers.history import Call
-from covey_workers.outcomes import Failed, Parked, combined
-from covey_workers.remote.catalogues import Listed, Troubled, tools_of
-from covey_workers.remote.notes import recall, remember
-from covey_workers.remote.policy import react, skipped
-from covey_workers.remote.troubles import NeedsChoice, NeedsConsent, Trouble, Unusable
+from covey_workers.outcomes import Failed, Parked
+from covey_workers.remote.catalogues import Troubled
+from covey_workers.remote.policy import skipped
+from covey_workers.remote.troubles import NeedsChoice, NeedsConsent, Unusable
 from covey_workers.stretch import Stretch
-from covey_workers.tools.protocol import Action, Result, Tool
+from covey_workers.tools.protocol import Action, Result
 
 SEARCH, DESCRIBE, EXECUTE, REQUIRE = NAMES = "search_tools", "describe_tools", "execute_tool", "require_connection"
 

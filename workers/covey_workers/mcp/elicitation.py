@@ -12,8 +12,7 @@ from covey.errors import ToolError
 from covey.fields import is_url
 from covey.journal import WaitAnswered
 from covey.redaction import redact
-from covey.schemas import check_schema
-from covey.text import digest_of, dump, load, scrub
+from covey.text import digest_of, dump, scrub
 from covey_workers.asking import answer_to
 from covey_workers.history import Call
 from covey_workers.mcp.delivery import Delivery

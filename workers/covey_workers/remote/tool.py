@@ -6,7 +6,7 @@ from typing import Any
 from pydantic_ai.tools import ToolDefinition
 
 from covey.errors import ToolError
-from covey.schemas import check_schema, violations
+from covey.schemas import violations
 from covey.store.claims import OverBudget
 from covey_workers.history import Call
 from covey_workers.outcomes import Failed, Parked

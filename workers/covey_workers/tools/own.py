@@ -1,28 +1,12 @@
 """The tools of an agent that run in the worker itself."""
 
-import asyncio
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from pydantic_ai.messages import InstructionPart, ModelResponse
-from pydantic_ai.models import ModelRequestParameters
-from pydantic_ai.tools import ToolDefinition
-
-from covey.backend import Backend
 from covey.definition import Definition
 from covey.errors import ConfigError
 from covey.fields import ARCADE_TOOLS, FAN_OUT, MCP_TOOLS, PLUGIN, WEB_SEARCH, prefix_of
-from covey_workers.answers import instructions_of
 from covey_workers.gateway import tool as gateway
-from covey_workers.gateway.directory import Directory, Shelf
-from covey_workers.history import History
-from covey_workers.memo import Memo
-from covey_workers.outcomes import Failed, Parked, combined
-from covey_workers.remote.catalogues import Catalogues, Listed, Seen, Troubled, tools_of
-from covey_workers.remote.policy import react
-from covey_workers.stretch import Stretch
 from covey_workers.tools.fan_out import FanOut
 from covey_workers.tools.paging import ReadOutput
 from covey_workers.tools.plugins import plugin_tools
@@ -63,5 +47,3 @@ def own_tools(agent: Definition) -> Own:
     tools |= {tool.definition.name: tool for found, _ in plugged.values() for tool in found}
     catalogue: dict[str, Tool] = {name: tool for name, tool in tools.items() if isinstance(tool, PythonTool)}
     return Own(tools, catalogue, {plugin: fault for plugin, (_, fault) in plugged.items() if fault})
-
-

@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache, lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from pydantic_ai.messages import InstructionPart, ModelResponse
 from pydantic_ai.models import ModelRequestParameters
@@ -12,31 +12,25 @@ from pydantic_ai.tools import ToolDefinition
 
 from covey.backend import Backend
 from covey.definition import Definition
-from covey.errors import ConfigError
-from covey.fields import ARCADE_TOOLS, FAN_OUT, MCP_TOOLS, PLUGIN, WEB_SEARCH, prefix_of
+from covey.fields import PLUGIN
 from covey_workers.answers import instructions_of
 from covey_workers.gateway import execute
 from covey_workers.gateway.describe import DescribeTools
+from covey_workers.gateway.directory import Directory, Shelf
 from covey_workers.gateway.require import RequireConnection
 from covey_workers.gateway.search import SearchTools
 from covey_workers.gateway.tool import NAMES, instructions_for
-from covey_workers.tools.own import own_tools
-from covey_workers.gateway.directory import Directory, Shelf
 from covey_workers.history import History
 from covey_workers.memo import Memo
 from covey_workers.outcomes import Failed, Parked, combined
 from covey_workers.remote.catalogues import Catalogues, Listed, Seen, Troubled, tools_of
 from covey_workers.remote.policy import react
 from covey_workers.stretch import Stretch
-from covey_workers.tools.fan_out import FanOut
-from covey_workers.tools.paging import ReadOutput
-from covey_workers.tools.plugins import plugin_tools
+from covey_workers.tools.own import own_tools
 from covey_workers.tools.protocol import Tool
-from covey_workers.tools.python import PythonTool
 
 if TYPE_CHECKING:
     from covey_workers.mcp.sources import Sources
-
 
 
 @dataclass(frozen=True)
