@@ -47,6 +47,11 @@ summary_model = "spare"
 max_output_tokens = 200
 tools = ["tests.harness.tools:repeat"]
 
+[agents.exact]
+model = "small"
+compact = false
+tools = ["tests.harness.tools:repeat"]
+
 [agents.late]
 model = "main"
 tools = ["tests.automation.tools:latecomer"]

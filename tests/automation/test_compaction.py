@@ -87,3 +87,10 @@ def test_no_history_is_given_up_for_a_refused_summary(covey, model):
     assert (run.error.code, covey.events(run, "history.compacted")) == ("compaction_failed", [])
     model.script = turns
     assert covey.client.wait(covey.client.retry(run.id).id).output == "done"
+
+
+@one_kind
+def test_compaction_can_be_turned_off(covey, model):
+    model.script = twelve_turns()
+    assert covey.client.run("the task", agent="exact").error.code == "context_window"
+    assert not any(map(is_summary, model.requests))

@@ -188,6 +188,17 @@ async def test_five_failures_in_a_row_pause_it_and_resuming_catches_nothing_up(h
     assert (list(await hourly.history())[-2:], (await hourly.view()).failures) == ([9, 21], 0)
 
 
+async def test_a_machine_whose_clock_is_behind_cannot_repeat_an_instant(hourly, store):
+    await hourly.set(overlap="allow")
+    await hourly.tick(0)
+    hourly.now -= 5
+    for paused in (True, False):
+        await controls.set_paused(store, hourly.id, paused)
+    await hourly.set(cron="0,30 * * * *", overlap="allow")
+    await hourly.tick(0, 2)
+    assert len(await runs_where(store)) == 1
+
+
 async def test_backfill_runs_each_past_instant_once_in_order(hourly, store):
     await hourly.set(input="{last_success_at}")
     await hourly.tick(0)

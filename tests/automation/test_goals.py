@@ -51,3 +51,10 @@ def test_subagents_are_not_judged_by_their_parents_goal(covey, model):
     model.script = judging("met", agent=lambda r: fan_out("a", "b") if (r.prompt, r.turn) == ("go", 0) else "done")
     assert covey.client.run("go", agent="judged", goal="Be right.").status == "succeeded"
     assert [request.body["model"] for request in model.requests] == ["main"] * 4 + ["spare"]
+
+
+@one_kind
+def test_the_judges_reply_is_not_streamed_as_the_agents(covey, model):
+    model.script = judging("met")
+    covey.client.run("go", agent="judged", goal="Be right.", stream=True)
+    assert [bool(request.body.get("stream")) for request in model.requests] == [True, False]

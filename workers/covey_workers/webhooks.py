@@ -62,11 +62,16 @@ class Lane:
             log.warning("Could not send to the webhook %s: %s", self._name, describe(error))
 
     async def _deliver(self, row: Record) -> None:
-        timestamp = datetime.fromtimestamp(row["created_at"], UTC)
-        body = dump(
-            {"type": row["type"], "timestamp": timestamp, "tenant": row["tenant"], "data": await self._data(row)}
-        )
-        (attempt, asked_for), retry_at = await self._post(row["id"], body), None
+        head = {
+            "type": row["type"],
+            "timestamp": datetime.fromtimestamp(row["created_at"], UTC),
+            "tenant": row["tenant"],
+        }
+        retry_at = None
+        try:
+            attempt, asked_for = await self._post(row["id"], dump({**head, "data": await self._data(row)}))
+        except ConfigError as error:  # Without the vault's key there is no link.
+            attempt, asked_for = DeliveryAttempt(at=datetime.now(UTC), duration_s=0, error=describe(error)), 0
         if attempt.error and (pause := self._pause_after(row["failures"] + 1)) is not None:
             retry_at = time.time() + max(pause, min(asked_for, _LONGEST_PAUSE))
         await deliveries.log_attempt(self._backend.store, row, attempt, retry_at)

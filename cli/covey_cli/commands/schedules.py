@@ -9,6 +9,7 @@ import typer
 
 from covey.errors import ConfigError
 from covey_cli import options
+from covey_cli.accounts import Accounts, accounts_of
 from covey_cli.commands.runs import attend
 from covey_cli.files import read_json
 from covey_cli.output import FAILED, Json, User, note, plain, print_json, print_page
@@ -79,6 +80,7 @@ def set_schedule(
     queue: options.Queue = None,
     output_schema: options.Schema = None,
     metadata: options.Metadata = None,
+    accounts: Accounts = None,
     json: Json = False,
 ) -> None:
     """Create or replace a schedule."""
@@ -111,6 +113,7 @@ def set_schedule(
             queue=queue,
             output_schema=schema,
             metadata=pairs,
+            accounts=accounts_of(accounts),
         )
 
     _act(upsert, json)

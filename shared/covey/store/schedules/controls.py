@@ -76,7 +76,7 @@ async def upsert(
         elif schedule.paused and (paused is False or returned):
             _resume(schedule, tx.now)
         elif not schedule.paused and (old is None or (old.cron, old.timezone) != (rules.cron, rules.timezone)):
-            schedule.next_at = cron.following(rules.cron, rules.timezone, tx.now // 1)
+            schedule.start_from(tx.now)
         schedule.look_again(tx.now if schedule.queued else None)
         if old and rules.monthly_budget_usd and not old.monthly_budget_usd:
             budget_id, since = month_of(schedule, tx.now)
@@ -123,7 +123,7 @@ async def set_paused(store: Store, schedule_id: str, paused: bool) -> None:
 def _resume(schedule: ScheduleState, now: float) -> None:
     """The instants that passed while it was paused are not caught up."""
     schedule.paused, schedule.pause_reason, schedule.failures = False, None, 0
-    schedule.next_at = cron.following(schedule.rules.cron, schedule.rules.timezone, now // 1)
+    schedule.start_from(now)
 
 
 async def delete(store: Store, schedule_id: str) -> None:
@@ -168,6 +168,7 @@ async def backfill(store: Store, config: Config, schedule_id: str, since: float,
         known = await tx.fetch(_FIRINGS, schedule=schedule.id, a=since, b=end)
         taken = {at for at, status, run_id in known if run_id or status == FiringStatus.QUEUED}
         instants = [at for at in instants if at not in taken]
+        schedule.taken_until = max([schedule.taken_until, *instants])
 
         def request(agenda: Agenda) -> None:
             agenda.queued |= dict.fromkeys(instants, Trigger.BACKFILL)

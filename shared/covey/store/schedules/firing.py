@@ -90,6 +90,7 @@ async def advance(
         elif schedule.next_at is not None and schedule.next_at <= agenda.now:
             [(awake_since,)] = await tx.fetch_once(_AWAKE_SINCE)
             schedule.next_at = agenda.take_due(schedule.next_at, (awake_since or 0) - schedule.delay)
+            schedule.taken_until = agenda.now
         refused = await _carry_out(tx, config, schedule, agenda, queued[schedule.id])
         replaced += (stale := agenda.to_replace())
         # The end of a run brings the schedule up again. If this process dies before it has ended those, nothing would.

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 from sqlalchemy import bindparam, update
 
+from covey import cron
 from covey.errors import describe_problems
 from covey.store.locks import Locker
 from covey.store.outbox import raise_event
@@ -39,6 +40,7 @@ class ScheduleState:
     pause_reason: str | None = None
     next_at: float | None = None
     due_at: float | None = None
+    taken_until: float = 0
     queued: int = 0
     failures: int = 0
     last_success_at: float | None = None
@@ -66,6 +68,9 @@ class ScheduleState:
 
     def look_again(self, at: float | None = None) -> None:
         self.due_at = earliest(at, None if self.next_at is None else self.next_at + self.delay)
+
+    def start_from(self, now: float) -> None:
+        self.next_at = cron.following(self.rules.cron, self.rules.timezone, max(now, self.taken_until) // 1)
 
     def pause(self, reason: RunError | None = None) -> None:
         self.paused, self.pause_reason, self.next_at = True, dump(reason) if reason else None, None

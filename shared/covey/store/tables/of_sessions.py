@@ -61,6 +61,8 @@ class ScheduleRow(Row, table=True):
     # The first instant that has no firing yet, and when a worker should next look at the schedule.
     next_at: float | None = column(Double)
     due_at: float | None = column(Double)
+    # Every instant up to here has been dealt with, by a clock that may be ahead of the one that sets `next_at` anew.
+    taken_until: float = column(Double)
     queued: int
     failures: int
     last_success_at: float | None = column(Double)
