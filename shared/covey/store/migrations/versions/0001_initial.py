@@ -511,6 +511,7 @@ def upgrade() -> None:
         sa.Column("pause_reason", sa.Text(), nullable=True),
         sa.Column("next_at", sa.Double(), nullable=True),
         sa.Column("due_at", sa.Double(), nullable=True),
+        sa.Column("taken_until", sa.Double(), nullable=False),
         sa.Column("queued", sa.Integer(), nullable=False),
         sa.Column("failures", sa.Integer(), nullable=False),
         sa.Column("last_success_at", sa.Double(), nullable=True),
