@@ -90,8 +90,12 @@ class _Pool:
             connection = await self._acquire()
             try:
                 yield connection
-            finally:
-                await self._pool.release(connection)
+            except BaseException:
+                # A query that was given up on has to be cancelled first. On a silent connection that takes a minute.
+                with suppress(*_FAILURES):
+                    await self._pool.release(connection, timeout=1)
+                raise
+            await self._pool.release(connection)
         except _FAILURES as error:
             raise _translate(error) from None
 
