@@ -166,6 +166,8 @@ def test_log_lines_name_their_run_and_trace(seen):
         ("succeeded", TRACE, "default"),
         ("waiting", TRACE, "default"),
     ]
+    [request] = [line for line in seen.lines if line.get("run_id") == seen.root["id"] and line.get("status") == 201]
+    assert (request["message"], request["trace_id"]) == ("POST /v1/runs: 201", TRACE)
     [failure] = [line for line in seen.lines if line.get("run_id") == seen.children[1].id]
     assert (failure["code"], failure["parent_id"]) == ("model_rejected", seen.root["id"])
     [own] = [line for line in seen.lines if line["logger"] == "mine"]

@@ -42,7 +42,7 @@ class Report:
     def stored(self, outcome: Outcome) -> None:
         # A failure's message may quote the model or the input, so only its code is reported.
         code = outcome.code if isinstance(outcome, Failed) else "timeout" if isinstance(outcome, TimedOut) else None
-        self._end(_WORDS[type(outcome)], code)
+        self._end(next(word for kind, word in _WORDS.items() if isinstance(outcome, kind)), code)
 
     def declined(self, problem: str) -> None:
         log.warning("This worker cannot run it, and hands it back: %s", problem)

@@ -30,7 +30,7 @@ def add(a: int, b: int) -> int:
 
 
 def init(
-    model: Annotated[str, typer.Option(help="provider:model")] = "openai:gpt-5-mini",
+    model: Annotated[str, typer.Option(help="provider:model")] = "openai:gpt-6.1-terra",
     source: Annotated[Path | None, typer.Option("--from", help="An mcpServers file whose servers to add.")] = None,
 ) -> None:
     """Write a starter covey.toml and a module of tools, or import MCP servers."""
@@ -39,7 +39,7 @@ def init(
 
     path = load_settings().config_path
     if not is_model_id(model):
-        raise ConfigError('--model takes "provider:model", such as openai:gpt-5-mini.')
+        raise ConfigError('--model takes "provider:model", such as openai:gpt-6.1-terra.')
     if source:
         from covey_cli.mcp_import import import_servers
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -15,6 +16,8 @@ from covey.store.database import Unavailable
 from covey.store.sql import Query
 from covey.store.store import Store
 from covey.store.tables import of_metrics, table_of
+
+log = logging.getLogger(__name__)
 
 SAVE_SECONDS = 2
 
@@ -49,6 +52,8 @@ async def save_counts(store: Store) -> None:
             await store.database.fetch(_ADD, {"amounts": amounts})
     except Unavailable:
         metrics.put_back(counts)
+    except Exception:
+        log.exception("Dropped the counts of %d series", len(counts))  # Kept, they would be refused for good.
 
 
 @asynccontextmanager

@@ -42,7 +42,10 @@ class Tracer:
         if not is_url(url, "http", "https"):
             raise ConfigError("OTEL_EXPORTER_OTLP_ENDPOINT: expected a URL such as http://collector:4318.")
         if _option("PROTOCOL") not in ("", "http/protobuf"):
-            raise ConfigError("OTEL_EXPORTER_OTLP_PROTOCOL: Covey sends only http/protobuf, usually to port 4318.")
+            raise ConfigError(
+                "OTEL_EXPORTER_OTLP_PROTOCOL: Covey sends only http/protobuf, usually to port 4318. "
+                "OTEL_SDK_DISABLED=true turns tracing off."
+            )
         redaction.remember(*(unquote(pair.partition("=")[2]).strip() for pair in _option("HEADERS").split(",")))
         resource = Resource.create({"service.name": service, "service.version": version("covey")})
         # Not the global provider. Libraries would add spans to that one, with URLs and error messages in them.
