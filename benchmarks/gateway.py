@@ -45,7 +45,7 @@ def script(request):
 
 
 def search_ms(deployment, query):
-    """From the commit that starts the call to the one with its result, so one commit is included."""
+    """From the commit that starts the call to the one with its result, so a commit and the check of the user's connection are included."""
     run = deployment.client.run(query)
     started, finished = (event for event in deployment.client.events(run.id) if event.type.startswith("tool."))
     assert json.loads(finished.data["content"])["tools"][0]["name"] == QUERIES[query], finished
@@ -82,7 +82,8 @@ def main():
     print(f"{len(server.tools)} tools")
     print(f"first model request   {gated:>9,} bytes ({direct:,} without the gateway)")
     print(f"search                {median:9.1f} ms median, {p95:.1f} ms p95, of {len(times)}")
-    print(f"  of which ranking    {statistics.median(ranking_ms(server.tools, queries)):9.1f} ms median")
+    print(f"  the fastest         {min(times):9.1f} ms")
+    print(f"  ranking alone       {statistics.median(ranking_ms(server.tools, queries)):9.1f} ms median")
     print(f"first search          {first:9.1f} ms, which builds the index")
     if gated >= MOST_BYTES or median >= MOST_MS:
         sys.exit(f"The targets are under {MOST_BYTES:,} bytes and under {MOST_MS} ms.")
