@@ -78,8 +78,8 @@ async def read_upload(
 def documented(model: type[BaseModel], *, json: bool = True, upload: bool = False) -> dict[str, Any]:
     """The OpenAPI text for a body that this module parses."""
     schema = model.model_json_schema(ref_template="#/components/schemas/{model}")
-    schema.pop("$defs", None)
-    with_file = {**schema, "properties": {**schema["properties"], "file": {"type": "string", "format": "binary"}}}
+    properties = {**schema["properties"], "file": {"type": "string", "format": "binary"}}
+    with_file = {**schema, "properties": properties, "required": [*schema.get("required", ()), "file"]}
     forms = [("application/json", schema)] * json + [("multipart/form-data", with_file)] * upload
     return {"requestBody": {"required": True, "content": {kind: {"schema": form} for kind, form in forms}}}
 

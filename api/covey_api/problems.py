@@ -11,6 +11,7 @@ from starlette.requests import ClientDisconnect
 from covey.errors import ApiError, ConfigError, describe_problems, invalid
 from covey.store.database import Unavailable
 from covey.text import scrub
+from covey_api import openapi
 
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}, 503: {"Retry-After": "1"}}
 
@@ -56,3 +57,4 @@ def install(app: FastAPI) -> None:
         Exception,
     ):
         app.add_exception_handler(kind, _answer)
+    openapi.complete(app)

@@ -96,6 +96,13 @@ def script(request):
     return moves[word] if word in moves and not request.turn else f"done {rest} {json.dumps(request.results)[:50]}"
 
 
+def start(deployment):
+    deployment.start(workers=0)
+    if deployment.database_url:
+        deployment.start_worker(COVEY_PUBLIC_URL=deployment.url)
+    return deployment
+
+
 @pytest.fixture(scope="session")
 def provider():
     with Remote() as server:
@@ -112,11 +119,7 @@ def shared_services(request, tmp_path_factory, session_model, provider):
             if kind == "postgresql":
                 urls = [request.getfixturevalue("postgres").new_database(), stack.enter_context(Redis()).url]
             text, folder = config(session_model.url, provider), tmp_path_factory.mktemp(f"tenants-{kind}")
-            deployment = stack.enter_context(Deployment(folder, text, *urls, **project.ENVIRONMENT))
-            deployment.start(workers=0)
-            if urls:
-                deployment.start_worker(COVEY_PUBLIC_URL=deployment.url)
-            started[kind] = deployment
+            started[kind] = start(stack.enter_context(Deployment(folder, text, *urls, **project.ENVIRONMENT)))
         return started[kind]
 
     with ExitStack() as stack:
@@ -146,7 +149,7 @@ class Tenant:
 
 
 def furnish(tenant, user, mark):
-    """Gives a user one of everything, with `mark` in each text. Returns the ids, by the path parameter that takes each."""
+    """Gives a user one of everything, with `mark` in each text. Returns the ids by path parameter."""
     client, owner = tenant.client, {"user": user, "metadata": {"note": mark}}
     upload = tenant.http.post("/v1/files", data={"user": user}, files={"file": (f"{mark}.png", PNG)})
     run = client.run(f"spread {mark}", budget_usd=5, files=[upload.json()["id"]], **owner)

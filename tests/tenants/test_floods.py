@@ -144,6 +144,18 @@ def test_past_its_backlog_a_tenant_gets_a_429_and_others_do_not(deploy, kind, mo
     assert small.client.run("go").output == "ok"
 
 
+@pytest.mark.parametrize("kind", BOTH)
+def test_runs_that_wait_for_a_rate_limit_are_backlog_too(deploy, kind, model):
+    deployment = deploy(kind, config(model).replace(PRICE, f"{PRICE}\nrpm = 1"))
+    deployment.start()
+    small = Tenant(deployment, "small")
+    small.client.run("go")
+    for _ in range(12):
+        run = small.client.submit("go")
+        until(lambda run=run: small.client.get(run.id).waits)
+    assert refusal(small.http.post("/v1/runs", json={"input": "go"})) == (429, "backlog_full")
+
+
 def test_a_server_for_one_command_is_not_held_up_by_runs_that_it_leaves_alone(deploy, model):
     deployment = deploy("sqlite", config(model))
     deployment.start("--concurrency", 1)

@@ -13,7 +13,7 @@ TenantName = Name | Literal["*"]
 
 class TenantConfig(Table):
     max_backlog: Count = 100_000
-    """Runs that wait for a worker. Past it, new work is refused."""
+    """Runs that wait for a worker or for a model's rate limit. Past it, new work is refused."""
     max_published: Annotated[int, Field(strict=True, ge=1, le=100_000)] = 500
     """Messages in the broker, for each queue and priority. The other runs wait in SQL."""
 

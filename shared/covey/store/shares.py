@@ -9,15 +9,15 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Integer, bindparam, func, select
+from sqlalchemy import ColumnElement, Integer, bindparam, func, literal_column, select
 
 from covey.config.tenants import TenantConfig, limits_by_tenant
 from covey.errors import ApiError
 from covey.store.database import Record
-from covey.store.sql import Query
+from covey.store.sql import Query, word
 from covey.store.state import TRASH
-from covey.store.tables import runs
-from covey.types import Priority
+from covey.store.tables import runs, waits
+from covey.types import Priority, WaitKind
 
 Fetch = Callable[..., Awaitable[Sequence[Record]]]
 
@@ -52,11 +52,14 @@ IN_FLOW = tuple(runs.c[name] == bindparam(name) for name in Flow._fields)
 
 
 def _count(*conditions: ColumnElement[bool]) -> Query:
-    found = select(runs.c.queued_at).where(*conditions).limit(bindparam("most", type_=Integer))
+    found = select(literal_column("1")).where(*conditions).limit(bindparam("most", type_=Integer))
     return Query(select(func.count()).select_from(found.subquery()))
 
 
-_BACKLOG = _count(runs.c.tenant == bindparam("tenant"), runs.c.queued_at.is_not(None))
+_QUEUED = _count(runs.c.tenant == bindparam("tenant"), runs.c.queued_at.is_not(None))
+_LIMITED = _count(
+    waits.c.tenant == bindparam("tenant"), waits.c.outcome.is_(None), waits.c.kind == word(WaitKind.RATE_LIMIT)
+)
 _AHEAD = _count(*IN_FLOW, *HELD_BACK, runs.c.queued_at < bindparam("since"))
 _by_flow = select(runs.c.tenant, runs.c.priority, func.count()).group_by(runs.c.tenant, runs.c.priority)
 _by_lane = _by_flow.add_columns(runs.c.lane).group_by(runs.c.lane)
@@ -113,13 +116,15 @@ class Shares:
         """Count one more run, or refuse it."""
         limit, credit, now = self._limits_of(tenant).max_backlog, self._accepting.get(tenant), time.monotonic()
         if credit is None or now >= (credit.until if credit.left else credit.empty_until):
-            [(backlog,)] = await fetch(_BACKLOG, tenant=tenant, most=limit)
+            backlog = 0
+            for query in (_QUEUED, _LIMITED):
+                backlog += (await fetch(query, tenant=tenant, most=limit - backlog))[0][0]
             # A long backlog is slow to count, and a flood must not make that the writer's main work.
             pause = min(_TRUSTED_FOR, backlog / 100_000)
             credit = self._accepting[tenant] = _Credit(limit - backlog, now + _TRUSTED_FOR, now + pause)
         if not credit.left:
-            detail = f"The tenant has {limit:,} runs that wait for a worker, which is its limit (max_backlog)."
-            raise ApiError(429, "backlog_full", f"{detail} Try again when some have started.")
+            detail = f"The tenant has {limit:,} runs that wait for a worker or for a model's rate limit"
+            raise ApiError(429, "backlog_full", f"{detail}, which is its max_backlog. Try again later.")
         credit.left -= 1
 
 

@@ -176,6 +176,7 @@ class WaitRow(Row, table=True):
         partial("waits_by_subject", "subject", where="outcome IS NULL"),
         partial("waits_on_people", "tenant", "id", where="outcome IS NULL AND detail IS NOT NULL"),
         partial("waits_on_budgets", "subject", "id", where="outcome IS NULL AND amount IS NOT NULL"),
+        partial("waits_on_limits", "tenant", where="outcome IS NULL AND kind = 'rate_limit'"),
         partial("waits_due", "due_at", where="outcome IS NULL"),
     )
 
