@@ -13,6 +13,7 @@ from covey_cli.commands import (
     batches,
     budgets,
     costs,
+    dashboard,
     health,
     keys,
     mcp,
@@ -37,6 +38,7 @@ app = typer.Typer(
 for command in (
     runs.run,
     costs.costs,
+    dashboard.dashboard,
     project.init,
     project.check,
     health.health,

@@ -100,6 +100,7 @@ async def list_runs(
     since: Moment | None = None,
     until: Moment | None = None,
     include_subagents: bool = False,
+    include_batch_rows: bool = True,
     limit: Limit = 50,
     cursor: Cursor = None,
 ) -> Page[Run]:
@@ -113,6 +114,7 @@ async def list_runs(
         since=seconds_of(since),
         until=seconds_of(until),
         roots_only=not include_subagents,
+        outside_batches=not include_batch_rows,
     )
     return await _listed(request, where, limit, cursor)
 

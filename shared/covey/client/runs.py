@@ -61,6 +61,7 @@ class RunFilters(TypedDict, total=False):
     since: date | str | None
     until: date | str | None
     include_subagents: bool
+    include_batch_rows: bool
 
 
 def _events_in(response: httpx2.Response) -> httpx2.EventSource:

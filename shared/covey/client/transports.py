@@ -11,6 +11,7 @@ import httpx2
 from covey.client.batches import BatchOperations
 from covey.client.connections import ConnectionOperations
 from covey.client.duality import Blocking
+from covey.client.insights import InsightOperations
 from covey.client.runs import RunOperations
 from covey.client.schedules import ScheduleOperations
 from covey.client.sessions import SessionOperations
@@ -30,6 +31,7 @@ class Operations(
     WebhookOperations,
     ConnectionOperations,
     SpendingOperations,
+    InsightOperations,
     TenantOperations,
 ):
     """What a client can do."""

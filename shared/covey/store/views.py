@@ -56,6 +56,7 @@ class RunFilter:
     since: float | None = None
     until: float | None = None
     roots_only: bool = False
+    outside_batches: bool = False
 
 
 async def get_run(store: Store, tenant: str, run_id: str) -> Run:
@@ -87,8 +88,8 @@ async def journal_position(store: Store, run_id: str) -> tuple[int, bool]:
 
 async def list_runs(store: Store, tenant: str, where: RunFilter, *, limit: int, cursor: str | None = None) -> Page[Run]:
     """Newest first, except that the children of one run come in input order."""
-    given = {**vars(where), "cursor": cursor, "roots_only": where.roots_only or None}
-    params = {name: value for name, value in given.items() if value is not None}
+    given = {**vars(where), "cursor": cursor}
+    params = {name: value for name, value in given.items() if value is not None and value is not False}
     query = _listing(frozenset(params), where.status)
     rows = await store.fetch(query, **params, tenant=tenant, limit=limit + 1)
     data = await _present(store, rows[:limit])
@@ -105,6 +106,7 @@ def _listing(given: frozenset[str], status: RunStatus | None) -> Query:
         "since": runs.c.created_at >= bindparam("since"),
         "until": runs.c.created_at < bindparam("until"),
         "roots_only": runs.c.parent_id.is_(None),
+        "outside_batches": runs.c.batch_id.is_(None),
         "cursor": runs.c.id > bindparam("cursor") if ascending else runs.c.id < bindparam("cursor"),
     }
     statement = select(runs).where(*(conditions[name] for name in given - {"status"} | {"tenant"}))
