@@ -52,7 +52,7 @@ IN_FLOW = tuple(runs.c[name] == bindparam(name) for name in Flow._fields)
 
 
 def _count(*conditions: ColumnElement[bool]) -> Query:
-    found = select(literal_column("1")).where(*conditions).limit(bindparam("most", type_=Integer))
+    found = select(literal_column("1", Integer)).where(*conditions).limit(bindparam("most", type_=Integer))
     return Query(select(func.count()).select_from(found.subquery()))
 
 
