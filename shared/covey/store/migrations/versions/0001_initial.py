@@ -595,6 +595,9 @@ def upgrade() -> None:
         "waits_on_budgets", "waits", ["subject", "id"], unique=False, **_where("outcome IS NULL AND amount IS NOT NULL")
     )
     op.create_index(
+        "waits_on_limits", "waits", ["tenant"], unique=False, **_where("outcome IS NULL AND kind = 'rate_limit'")
+    )
+    op.create_index(
         "waits_on_people", "waits", ["tenant", "id"], unique=False, **_where("outcome IS NULL AND detail IS NOT NULL")
     )
     op.create_table(
