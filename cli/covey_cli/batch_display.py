@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from decimal import Decimal
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
@@ -39,10 +40,11 @@ def summary(batch: Batch) -> Iterator[str]:
         top_up = f"covey batch budget {batch.id} USD, then covey batch resume {batch.id}"
         yield f"Its budget is spent. To go on: {top_up}" if _is_own_budget(batch, wait.budget_id) else invitation(wait)
     if (projection := batch.projection) and batch.status is BatchStatus.COMPLETED:
-        cost = projection.cost_usd
-        price = "an unknown amount" if cost is None else f"about ${cost:,.2f}" if cost >= 1 else f"about ${cost:.2g}"
+        price = _about(projection.cost_usd)
         pace = f"{span(projection.duration_s)}, {batch.max_concurrency} at a time"
         yield f"All {batch.rows:,} rows would cost {price}, and take about {pace}."
+        if projection.economy_usd is not None:
+            yield f"Live, that is {_about(projection.live_usd)}; with --economy, {_about(projection.economy_usd)}."
         yield f"To run the rest, leave out --limit, or: covey batch resume {batch.id} --all"
     if batch.settled and batch.done > batch.counts[RunStatus.SUCCEEDED] and not batch.pause_reason:
         yield f"To retry the rows that did not succeed: covey batch retry {batch.id}"
@@ -88,3 +90,7 @@ def _has_stopped(batch: Batch) -> bool:
 
 def _is_own_budget(batch: Batch, budget_id: str | None) -> bool:
     return budget_id == batch.id.replace("batch_", "budget_")
+
+
+def _about(cost: Decimal | None) -> str:
+    return "an unknown amount" if cost is None else f"about ${cost:,.2f}" if cost >= 1 else f"about ${cost:.2g}"

@@ -18,6 +18,13 @@ Metadata = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="M
 Detach = Annotated[bool, typer.Option("--detach", help="Print the id, and do not wait.")]
 Files = Annotated[list[Path] | None, typer.Option("--file", help="A PDF or an image to attach. May be repeated.")]
 Goal = Annotated[str | None, typer.Option(help="A model judges each answer, and the run goes on until this is met.")]
+Economy = Annotated[
+    bool | None,
+    typer.Option("--economy/--no-economy", help="Use the provider's batch API: half the price, hours a turn."),
+]
+FinishBy = Annotated[
+    str | None, typer.Option(help="With --economy: go live in time for this. 8h, or an RFC 3339 time.")
+]
 Cursor = Annotated[str | None, typer.Option(help="Where the last page ended.")]
 
 

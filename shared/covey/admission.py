@@ -3,6 +3,7 @@
 import json
 import time
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 from pydantic import BaseModel
@@ -10,7 +11,7 @@ from pydantic import BaseModel
 from covey.config import DEFAULT_QUEUE, AgentConfig, Config
 from covey.definition import Definition
 from covey.errors import ConfigError, invalid
-from covey.prices import dearest, unpriced_message
+from covey.prices import dearest, has_batch_api, no_batch_api_message, unpriced_message
 from covey.schemas import check_schema
 from covey.store.submissions import Idempotency, NewRun
 from covey.text import digest_of, dump
@@ -41,6 +42,8 @@ def admit(config: Config, tenant: str, request: RunRequest, *, budgeted: bool = 
     budget_usd = request.budget_usd or agent.budget_usd
     periodic = any(budget.binds(tenant, request.user) for budget in config.budgets.values())
     require_prices(config, tenant, definition, budgeted=bool(budgeted or budget_usd or periodic))
+    if definition.entry and definition.goal:
+        raise invalid(f"goal: the agent {request.agent!r} runs its own code, which no judge can send back to work.")
     return NewRun(
         tenant=tenant,
         agent=request.agent,
@@ -54,6 +57,15 @@ def admit(config: Config, tenant: str, request: RunRequest, *, budgeted: bool = 
         stream=request.stream,
         metadata=request.metadata,
         files=request.files,
+        finish_by=_finish_by(request),
+    )
+
+
+def _finish_by(request: RunRequest) -> float | None:
+    if isinstance(request.finish_by, datetime):
+        return request.finish_by.timestamp()
+    return request.finish_by and request.finish_by + max(
+        time.time(), request.start_at.timestamp() if request.start_at else 0
     )
 
 
@@ -64,7 +76,7 @@ def require_small(**fields: Any) -> None:
 
 
 def _changes(config: Config, agent: AgentConfig, request: RunRequest) -> dict[str, Any]:
-    if request.model is None and agent.model is None:
+    if request.model is None and agent.model is None and agent.entry is None:
         raise invalid(f'model: the agent {request.agent!r} has none, so name one as "provider:model".', "unknown_model")
     if request.model and config.model_named(request.model) is None:
         aliases = ", ".join(config.models) or "there are none"
@@ -80,25 +92,30 @@ def _changes(config: Config, agent: AgentConfig, request: RunRequest) -> dict[st
 
 
 def require_prices(config: Config, tenant: str, root: Definition, *, budgeted: bool) -> None:
-    """Of every model that the tree could call under a budget."""
-    pending, seen = [(root, root.model, budgeted)], set()
+    """Every model that the tree could call needs a price under a budget, and a batch API in economy mode."""
+    pending, seen = [(root, root.model, budgeted, root.economy)], set()
     while pending:
-        agent, model, budgeted = entry = pending.pop()
+        agent, model, budgeted, economy = entry = pending.pop()
         if entry in seen:
             continue
         seen.add(entry)
-        helpers = [(name, 0) for name in (agent.judge_model, agent.summary_model) if name]
-        chains = [
-            (name, n) for first, n in [(model or "", agent.searches), *helpers] for name in config.fallback_chain(first)
-        ]
-        for name, searches in chains if budgeted else ():
-            with suppress(ConfigError):  # Only workers have the variable that names it, and they check too.
-                if (found := config.model_named(name)) and dearest(name, found, 1, 1, searches) is None:
-                    raise invalid(unpriced_message(name, searches), "unpriced_model")
-        pending += [(agent, choice, budgeted) for choice in agent.models]
+        if model and (budgeted or economy):
+            _require_fit(config, model, agent.searches, budgeted, economy)
+        for helper in filter(None, (agent.judge_model, agent.summary_model)):
+            _require_fit(config, helper, 0, budgeted, economy=False)
+        pending += [(agent, choice, budgeted, economy) for choice in agent.models]
         for child in (config.agents[name] for name in agent.subagents if config.agents[name].granted_to(tenant)):
-            capped = budgeted or child.budget_usd is not None
-            pending += [(child.definition, choice, capped) for choice in (child.model or model, *agent.models)]
+            modes = (budgeted or child.budget_usd is not None, economy or child.economy)
+            pending += [(child.definition, choice, *modes) for choice in (child.model or model, *agent.models)]
+
+
+def _require_fit(config: Config, first: str, searches: int, budgeted: bool, economy: bool) -> None:
+    for name in config.fallback_chain(first):
+        with suppress(ConfigError):  # Only workers have the variable that names it, and they check too.
+            if (found := config.model_named(name)) and budgeted and dearest(name, found, 1, 1, searches) is None:
+                raise invalid(unpriced_message(name, searches), "unpriced_model")
+            if found and economy and not has_batch_api(name, found):
+                raise invalid(no_batch_api_message(name), "no_batch_api")
 
 
 def idempotency_of(key: str | None, request: BaseModel, content_digest: str = "") -> Idempotency | None:

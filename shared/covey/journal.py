@@ -69,6 +69,16 @@ class ModelDeferred(Step):
 
 
 @dataclass(frozen=True)
+class ModelBatched(Step):
+    """The call waits for a provider's batch API."""
+
+    kind = "model.batched"
+    request_id: str
+    model: str
+    purpose: str
+
+
+@dataclass(frozen=True)
 class HistoryCompacted(Step):
     """From here on, the model sees the summary in the place of all but the last `kept` messages."""
 

@@ -37,5 +37,11 @@ class Template:
         self._brace_length = 1 if "{{" in text else 2  # Nested JSON ends in "}}" too, but has no "{{".
         self.positions = {field: find_column(field, columns) for field in fields_of(text)}
 
+    @property
+    def lead(self) -> str:
+        """The text before the first field, which every row begins with."""
+        first = next((match.start() for match in _FIELD.finditer(self._text) if match[1]), len(self._text))
+        return Template(self._text[:first], ()).fill(())
+
     def fill(self, cells: Sequence[str]) -> str:
         return _FIELD.sub(lambda m: cells[self.positions[m[1]]] if m[1] else m[0][: self._brace_length], self._text)

@@ -1,6 +1,7 @@
 """A run's conversation, folded from its journal. Live steps and replayed ones take the same path."""
 
 import base64
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -48,12 +49,16 @@ class History:
     ) -> None:
         """`earlier` is the run that it was forked from, or that came before it in its session."""
         self._run_id = run_id
-        self._prompt = [*[user_message(notice or "")] * bool(notice), user_message(prompt, files)]
+        self.prompt = [*[user_message(notice or "")] * bool(notice), user_message(prompt, files)]
         self._summary: ModelMessage | None = earlier._summary if earlier else None
-        self.messages: list[ModelMessage] = [*(earlier.messages if earlier else ()), *self._prompt]
+        self.messages: list[ModelMessage] = [*(earlier.messages if earlier else ()), *self.prompt]
         self.pages: dict[str, int] = (earlier.pages if earlier else {}) | {file["id"]: file["pages"] for file in files}
         self.authors: list[str] = [*(earlier.authors if earlier else ()), run_id]
         """The runs whose steps are in these messages."""
+        self.was_compacted = False
+        self.last_call: journal.ModelReplied | None = None
+        """On a fork point: the call that read this very history."""
+        self._inherited_call = earlier and earlier.last_call
         self.turn = 0
         self.calls: dict[str, Call] = {}
         """Those of the last reply, until all of them have a result."""
@@ -63,6 +68,8 @@ class History:
         self.server_failures: list[journal.ServerFailed] = []
         self.deferred: journal.ModelDeferred | None = None
         """All three since the last reply."""
+        self.batched: dict[str, journal.ModelBatched] = {}
+        """By purpose, the calls that have gone to a batch API."""
         self.budget_wait_ends: float | None = None
         self.skipped_servers: dict[str, str] = {}
         self.accounts: dict[str, str] = {}
@@ -92,6 +99,7 @@ class History:
                 self._take_reply(reply)
             case journal.ModelFailed():
                 self.failures.append(step)
+                self.batched.pop(step.purpose, None)
                 if step.purpose == "turn":
                     self._roll_back("model_failed")
             case journal.RunRequeued(reason="worker_lost"):
@@ -112,6 +120,8 @@ class History:
                 self.calls[step.call_id].noted = step.state
             case journal.AccountBound():
                 self.accounts[step.server] = step.account
+            case journal.ModelBatched():
+                self.batched[step.purpose] = step
             case journal.ModelDeferred():
                 self.deferred = step
             case journal.ServerFailed():
@@ -136,7 +146,9 @@ class History:
                     self.messages.pop()  # The answer that failed the run.
                 self.answer, self.judgement = None, None
                 self.turns_used = self.repairs_used = self.goal_checks = 0
+                batched = self.batched  # They may still be answered, and would then be paid for twice.
                 self._forget_troubles()
+                self.batched = batched
 
     def close(self) -> None:
         """Make the messages of a run that has ended fit to be continued, wherever it stopped."""
@@ -148,14 +160,23 @@ class History:
         while isinstance(last := self.messages[-1], ModelResponse) and (last.state == "suspended" or not last.text):
             self.messages.pop()
 
+    def prefix_is_cached(self, model: str, seconds: float) -> bool:
+        """Whether the parent sent this model what it shares with this fork, no longer ago than that."""
+        if not self._inherited_call or self._inherited_call.model != model:
+            return False
+        reply = REPLY.validate_python(self._inherited_call.reply)
+        was_cached = reply.usage.cache_read_tokens or reply.usage.cache_write_tokens
+        return bool(was_cached) and time.time() - (reply.request_timestamp or reply.timestamp).timestamp() < seconds
+
     def outlasts_summary(self, message: ModelMessage) -> bool:
         """A new summary does not free its room."""
-        return any(message is kept for kept in (self._summary, *self._prompt))
+        return any(message is kept for kept in (self._summary, *self.prompt))
 
     def _compact(self, step: journal.HistoryCompacted) -> None:
         tail = self.messages[max(0, len(self.messages) - step.kept) :]
         self._summary = user_message(_SUMMARY + step.summary)
-        self.messages = [self._summary, *(own for own in self._prompt if not any(own is m for m in tail)), *tail]
+        self.was_compacted = True
+        self.messages = [self._summary, *(own for own in self.prompt if not any(own is m for m in tail)), *tail]
         self.measured = {}
         self._forget_troubles()
 
@@ -164,6 +185,7 @@ class History:
 
     def _forget_troubles(self) -> None:
         self.failures, self.server_failures, self.budget_wait_ends, self.deferred = [], [], None, None
+        self.batched = {}
 
     def _take_reply(self, reply: ModelResponse) -> None:
         self.messages.append(reply)

@@ -16,6 +16,7 @@ from covey.store import (
     deliveries,
     health,
     leases,
+    prefixes,
     retention,
     rollups,
     secrets,
@@ -24,8 +25,11 @@ from covey.store import (
     trash,
 )
 from covey.store.batches import controls
+from covey.store.economy import calls as batched
+from covey.store.economy import jobs
 from covey.store.leases import Registration
 from covey.store.schedules import firing
+from covey_workers.economy.desk import Desk
 from covey_workers.executor import Executor
 from covey_workers.heartbeat import Heartbeat
 
@@ -59,8 +63,13 @@ class Housekeeping:
             ]
         if config.arcade:
             lasting.append(_every(1, self._executor.toolboxes.catalogues.arcade.watch_consents))
+        desk = Desk(store, self._executor.models.catalog, self._worker.id)
         await asyncio.gather(
             *lasting,
+            _at_desk(desk),
+            _every(30, lambda: batched.drop_untaken(store)),
+            _every(3600, lambda: jobs.forget_old_jobs(store)),
+            _every(3600, lambda: prefixes.forget_cold_prefixes(store)),
             *(_every(1, duty, sooner=nudge) for duty, nudge in others),
             _every(60, lambda: trash.empty_trash(store), sooner=nudges[Topic.TRASH]),
             _every(3600, lambda: deliveries.purge_old_deliveries(store)),
@@ -126,6 +135,13 @@ class Housekeeping:
         if holds := list(self._executor.held):
             owned = await sweeps.owned_epochs(self._backend.store, self._worker.id)
             self._executor.interrupt([(run_id, epoch) for run_id, epoch in holds if owned.get(run_id) != epoch])
+
+
+async def _at_desk(desk: Desk) -> None:
+    try:
+        await _every(2, desk.attend)
+    finally:
+        desk.stop()
 
 
 async def _every(seconds: float, duty: Duty, sooner: asyncio.Event | None = None) -> None:

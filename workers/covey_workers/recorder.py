@@ -16,7 +16,7 @@ from covey.signals import Topic
 from covey.store import claims
 from covey.store.budgets import Ref
 from covey.store.claims import Claim, Progress
-from covey.store.ledger import Attempt, CallStatus, Charge, Hold
+from covey.store.ledger import Attempt, Batched, CallStatus, Charge, Hold
 from covey.text import dump, load, scrub
 from covey_workers import observing
 
@@ -58,9 +58,9 @@ class Recorder:
         if self.progress.notes:
             await self.commit()
 
-    async def begin_model_call(self, model: str, hold: Hold) -> Attempt:
+    async def begin_model_call(self, model: str, hold: Hold, batched: Batched | None = None) -> Attempt:
         """Commit, with a ledger row for the call that follows. Raises `OverBudget` if the hold does not fit."""
-        self.progress.attempt = attempt = Attempt(next(self._numbers), model, hold)
+        self.progress.attempt = attempt = Attempt(next(self._numbers), model, hold, batched)
         await self.commit()
         return attempt
 

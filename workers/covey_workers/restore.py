@@ -42,6 +42,7 @@ class Restorer:
         for entry in await replay.read_steps(self._store, run.id) if has_steps else ():
             step = read_step(entry)
             if isinstance(step, ModelReplied) and step.turn == before_turn:
+                history.last_call = step
                 break
             history.apply(step)
         return history

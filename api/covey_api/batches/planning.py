@@ -29,12 +29,18 @@ async def make_plan(
         labelled=labelled,
         output_fields=_fields_of(new.definition.output_schema),
         agent_digest=digest_of(
-            dump([new.definition.changed(max_turns=1).digest, model and (model.model, model.settings)])
+            dump(
+                [
+                    new.definition.changed(max_turns=1, economy=False, finish_margin=1).digest,
+                    model and (model.model, model.settings),
+                ]
+            )
         ),
         definition_text=new.definition.json_text,
         queue=new.queue,
         timeout=new.timeout,
         row_budget_usd=new.budget_usd,
+        finish_by=new.finish_by,
     )
 
 

@@ -24,7 +24,9 @@ Out = Annotated[Path | None, typer.Option(help="Where the results go: *.csv, *.x
 Template = Annotated[str | None, typer.Option(help="The prompt, with {Column Name} fields.")]
 TemplateFile = Annotated[Path | None, typer.Option(help="A file that holds the template.")]
 RowBudget = Annotated[str | None, typer.Option(metavar="USD", help="The most that one row may cost.")]
-Concurrency = Annotated[int | None, typer.Option(help="How many rows run at once. Default 100.")]
+Concurrency = Annotated[
+    int | None, typer.Option(help="How many rows run at once. Default 100, or 10,000 with --economy.")
+]
 
 # A night's batch outlasts a lost network.
 _PATIENCE = 24 * 3600
@@ -47,6 +49,8 @@ def run(
     sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook.")] = None,
     encoding: Annotated[str | None, typer.Option(help="Such as cp1250, if it is not recognised.")] = None,
     goal: options.Goal = None,
+    economy: options.Economy = None,
+    finish_by: options.FinishBy = None,
     timeout: options.Timeout = None,
     max_turns: options.MaxTurns = None,
     priority: options.PriorityName = None,
@@ -79,6 +83,8 @@ def run(
             max_concurrency=concurrency,
             id_column=id_column,
             goal=goal,
+            economy=economy,
+            finish_by=finish_by,
             sheet=sheet,
             encoding=encoding,
             timeout=timeout,

@@ -47,6 +47,8 @@ class _Locked:
     cap: int
     used: int
     contended: bool
+    settled: int | None = None
+    """`used` less the calls in flight, once asked for. It may lag by what this transaction has settled since."""
 
 
 _ADD = Query(lambda insert: insert(budgets).inline().on_conflict_do_nothing())
@@ -105,8 +107,9 @@ async def shortfall(tx: Transaction, refs: Sequence[Ref], amount: int) -> Shortf
     found = None
     for ref in refs:
         if (budget := tx.budgets[ref.id]).used + amount > budget.cap:
-            [(in_flight,)] = await tx.fetch(IN_FLIGHT, id=ref.id)
-            found = Shortfall(ref.id, amount, exhausted=budget.used - int(in_flight) + amount > budget.cap)
+            if budget.settled is None:
+                budget.settled = budget.used - int((await tx.fetch(IN_FLIGHT, id=ref.id))[0][0])
+            found = Shortfall(ref.id, amount, exhausted=budget.settled + amount > budget.cap)
             if found.exhausted:
                 break
     return found

@@ -15,6 +15,7 @@ from covey.store import budgets, connections, endings, groups, ledger, waits
 from covey.store.batches import window
 from covey.store.batches.state import Phase
 from covey.store.budgets import Ref, Shortfall
+from covey.store.economy import calls as batched
 from covey.store.ledger import Attempt, Charge
 from covey.store.moves import enqueue, leave
 from covey.store.sql import Query, insert_into
@@ -72,6 +73,8 @@ class Progress:
     outputs: dict[str, bytes] = field(default_factory=dict)
     attempt: Attempt | Charge | None = None
     """What it is about to do, if its budgets have room: a model call, or something with a fee that is paid first."""
+    taken: list[str] = field(default_factory=list)
+    """Batched calls whose results are in these notes."""
     cleared: bool = False
     """It has been through a whole turn, so it did not cause the crashes that it saw."""
 
@@ -164,6 +167,8 @@ def send_progress(
             tx.append(run, note)
         for call_id, content in progress.outputs.items():
             tx.insert(_KEEP_OUTPUT, {"call_id": call_id, "run_id": run.id, "content": content})
+        for call_id in progress.taken:
+            batched.drop(tx, call_id)
         if progress.cleared:
             run.crashes = 0
         if progress.attempt and (shortfall := await _begin(tx, run, progress.attempt)):
@@ -182,7 +187,9 @@ async def _begin(tx: Transaction, run: RunState, attempt: Attempt | Charge) -> S
         if shortfall.exhausted:
             budgets.report_exhausted(tx, run, shortfall.budget_id)
         return shortfall
-    if isinstance(attempt, Attempt):
+    if isinstance(attempt, Attempt) and attempt.batched:
+        batched.add(tx, run, attempt, attempt.batched)
+    elif isinstance(attempt, Attempt):
         ledger.open_call(tx, run, attempt)
     else:
         ledger.settle(tx, run, run.epoch, attempt)
@@ -221,6 +228,9 @@ async def park_run(store: Store, claim: Claim, progress: Progress, wants: Sequen
         else:
             leave(tx, run, RunStatus.WAITING)
             tx.announce(run, "run.waiting")
+            for want in unmet:
+                if want.kind is WaitKind.PROVIDER_BATCH:
+                    batched.wake_unless_pending(tx, want.subject)
             if run.is_row and run.deadline and all(want.kind in _BATCH_WIDE for want in unmet):
                 run.time_left = run.deadline - tx.now
                 run.deadline = None
@@ -243,7 +253,7 @@ async def _is_met(tx: Transaction, claim: Claim, run: RunState, want: Want) -> b
                 return True
             return await _heard_since(tx, claim, ServerSkipped, "server", from_json(want.detail or "")["server"])
         case WaitKind.PROVIDER_BATCH:
-            return False
+            return False  # `park_run` has it looked at, with the others of this commit.
         case WaitKind.APPROVAL | WaitKind.INPUT:
             return await _heard_since(tx, claim, WaitAnswered, "subject", want.subject)
         case WaitKind.BUDGET | WaitKind.RESERVATIONS:

@@ -37,10 +37,27 @@ class Hold:
 
 
 @dataclass(frozen=True)
+class Batched:
+    """A request for a provider's batch API."""
+
+    id: str
+    model: str
+    purpose: str
+    client: str
+    """What the requests of one of the provider's batches must have in common."""
+    body: str
+    size: int
+    most: int
+    """The provider's limit on requests in a batch."""
+    give_up_at: float | None
+
+
+@dataclass(frozen=True)
 class Attempt:
     number: int
     model: str
     hold: Hold = Hold()
+    batched: Batched | None = None
 
 
 @dataclass(frozen=True)
@@ -77,6 +94,31 @@ def open_call(tx: Transaction, run: RunState, attempt: Attempt) -> None:
     _insert(tx, run, run.epoch, attempt.model, Charge(attempt.number, CallStatus.OPEN, None, hold=attempt.hold))
 
 
+def open_batched_call(tx: Transaction, run: RunState, attempt: Attempt) -> int:
+    """It outlives the stretch, so it stands under an epoch that no worker ever has. Returns that."""
+    add_unknown_call(tx, run, -run.epoch, attempt, CallStatus.OPEN)
+    return -run.epoch
+
+
+def add_unknown_call(
+    tx: Transaction, run: RunState, epoch: int, attempt: Attempt, status: CallStatus = CallStatus.CUT_OFF
+) -> None:
+    tally(tx, run, -1)
+    run.model_calls += 1
+    run.unknown_costs += 1
+    tally(tx, run, +1)
+    budgets.add(tx, attempt.hold.budgets, attempt.hold.bound)
+    _insert(tx, run, epoch, attempt.model, Charge(attempt.number, status, None, hold=attempt.hold))
+
+
+def settle_batched_call(tx: Transaction, run_id: str, run: RunState | None, epoch: int, charge: Charge) -> None:
+    """The ledger outlives a run that has been deleted."""
+    if run:
+        return settle(tx, run, epoch, charge)
+    budgets.add(tx, charge.hold.budgets, 0 if charge.cost is None else charge.cost - charge.hold.bound)
+    return _write_back(tx, run_id, epoch, charge)
+
+
 def settle(tx: Transaction, run: RunState, epoch: int, charge: Charge) -> None:
     tally(tx, run, -1)
     _settle(tx, run, epoch, charge)
@@ -110,7 +152,11 @@ def _settle(tx: Transaction, run: RunState, epoch: int, charge: Charge) -> None:
     run.unknown_costs += charge.cost is None
     for name in TOKENS:
         setattr(run, name, getattr(run, name) + getattr(charge, name))
-    return tx.update(_SETTLE, {**vars(charge), "key_run_id": run.id, "key_epoch": epoch, "key_number": charge.number})
+    return _write_back(tx, run.id, epoch, charge)
+
+
+def _write_back(tx: Transaction, run_id: str, epoch: int, charge: Charge) -> None:
+    tx.update(_SETTLE, {**vars(charge), "key_run_id": run_id, "key_epoch": epoch, "key_number": charge.number})
 
 
 def cut_off_open_calls(tx: Transaction, run: RunState) -> None:

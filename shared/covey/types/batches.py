@@ -64,7 +64,9 @@ class Projection(Model):
     """For all rows, from those of the sample that have ended."""
 
     cost_usd: Usd | None = Field(description="None if a cost in the sample is unknown.")
-    duration_s: float
+    live_usd: Usd | None = Field(description="With every call live.")
+    economy_usd: Usd | None = Field(description="In economy mode. None if the model has no batch API.")
+    duration_s: float = Field(description="At the sample's pace, and in its mode.")
 
 
 class Batch(Model):

@@ -52,14 +52,14 @@ def weigh(messages: Sequence[ModelMessage], pages: Mapping[str, int]) -> Size:
     return Size(0, 0, new, pictures)
 
 
-def cost_bound(size: Size, endpoint: Endpoint, max_output: int, searches: int) -> int | None:
+def cost_bound(size: Size, endpoint: Endpoint, max_output: int, searches: int, *, batched: bool = False) -> int | None:
     """In nano-dollars. None if the model has no price."""
     # The tools and the instructions count again, since they may have changed.
     tokens = _PER_REQUEST + size.measured + size.fixed_bytes + size.new_bytes
     tokens += min(_PER_PICTURE * size.new_pictures, endpoint.context_window or 10**12)
     # The model reads everything again after each search.
     tokens = sum(tokens + done * _PER_SEARCH for done in range(searches + 1))
-    usd = dearest(endpoint.name, endpoint.config, tokens, max_output, searches)
+    usd = dearest(endpoint.name, endpoint.config, tokens, max_output, searches, batched=batched)
     return None if usd is None else math.ceil(usd.scaleb(9))
 
 

@@ -16,6 +16,7 @@ from covey import redaction
 from covey.config import Config, ModelConfig, expand
 from covey.errors import ConfigError
 from covey.http import concurrent_client
+from covey.prices import has_cache_price
 
 _EXTRAS = ("bedrock", "cohere", "google", "groq", "huggingface", "mistral", "xai")
 
@@ -32,6 +33,11 @@ class Endpoint:
     @cached_property
     def context_window(self) -> int | None:
         return self.config.context_window or self.model.context_window
+
+    @cached_property
+    def caches(self) -> bool:
+        """Whether a prompt that it has just read costs less the second time."""
+        return bool(self.model.profile.get("supports_cache")) or has_cache_price(self.name, self.config)
 
 
 class Catalog:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_ai.messages import InstructionPart, ModelMessage, ModelResponse
 from pydantic_ai.models import ModelRequestParameters
@@ -12,6 +12,7 @@ from pydantic_core import PydanticSerializationError
 from covey.journal import ModelReplied, Step
 from covey.text import scrub
 from covey_workers.history import REPLY, user_message
+from covey_workers.models.catalog import Endpoint
 from covey_workers.models.failures import Failure
 from covey_workers.stretch import Stretch
 
@@ -31,6 +32,16 @@ class Question:
     max_output: int
     measured: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     searches: int = 0
+    own: "OwnCall | None" = None
+
+
+class OwnCall(NamedTuple):
+    """A request that the user's pydantic-ai agent has put together, and that goes out as it is."""
+
+    settings: Mapping[str, Any]
+    endpoint: Endpoint | None
+    """Its own model, if it has not been given one of `covey.toml`."""
+    can_park: bool
 
 
 def next_turn(stretch: Stretch, parameters: ModelRequestParameters) -> Question:

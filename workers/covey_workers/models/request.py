@@ -5,9 +5,11 @@ from typing import Any, cast
 
 from pydantic_ai.direct import model_request, model_request_stream
 from pydantic_ai.messages import ModelResponse, PartDeltaEvent, PartStartEvent, TextPart, TextPartDelta
+from pydantic_ai.models.batch import BatchRequest
 from pydantic_ai.settings import ModelSettings
 
 from covey.text import scrub
+from covey_workers.models.caching import Marks
 from covey_workers.models.catalog import Endpoint
 from covey_workers.models.failures import BrokenStream, Failure
 from covey_workers.models.question import TURN, Question
@@ -22,32 +24,38 @@ def output_cap(question: Question, endpoint: Endpoint) -> int:
     return min(question.max_output, int(endpoint.settings.get("max_tokens", question.max_output)))
 
 
-async def request_reply(stretch: Stretch, endpoint: Endpoint, question: Question) -> ModelResponse:
-    parameters = question.parameters
-    # Without tools or a session there is seldom a second turn, so writing the conversation to the cache would not pay.
-    cache = (
-        True
-        if parameters.function_tools or (stretch.run.session_position and question.purpose == TURN)
-        else {"messages": False}
-    )
-    settings = {"cache": cache, **endpoint.settings}
-    settings["max_tokens"] = output_cap(question, endpoint)
-    parameters = with_search(question.searches, endpoint, parameters, settings)
-    options: dict[str, Any] = {"model_settings": cast(ModelSettings, settings), "model_request_parameters": parameters}
-    messages = list(question.messages)
-    # This makes other providers' searches readable, and puts notes in the place of images that the model cannot take.
-    if stretch.history.has_images or stretch.history.has_searches:
-        messages = endpoint.model.prepare_messages(messages, parameters)
-    options |= {"model": endpoint.model, "messages": messages}
+def compose(stretch: Stretch, endpoint: Endpoint, question: Question, marks: Marks) -> BatchRequest:
+    """The same for a live call and for a batched one."""
+    parameters, messages, cap = question.parameters, marks.messages, output_cap(question, endpoint)
+    if question.own:
+        settings = {**endpoint.settings, **question.own.settings, "max_retries": 0}
+        if stretch.recorder.budgets():
+            settings["max_tokens"] = cap
+    else:
+        settings = {"cache": marks.setting, **endpoint.settings, "max_tokens": cap}
+        parameters = with_search(question.searches, endpoint, parameters, settings)
+        # This makes other providers' searches readable, and puts notes in place of images that the model cannot take.
+        if stretch.history.has_images or stretch.history.has_searches:
+            messages = endpoint.model.prepare_messages(messages, parameters)
+    typed = cast(ModelSettings, settings)
+    return BatchRequest(custom_id="", messages=messages, model_settings=typed, model_request_parameters=parameters)
+
+
+async def request_reply(
+    stretch: Stretch, endpoint: Endpoint, question: Question, request: BatchRequest
+) -> ModelResponse:
+    options = {**vars(request), "model": endpoint.model}
+    del options["custom_id"]
     streamed = (
-        question.purpose == TURN
+        (question.purpose == TURN or question.own)
         and stretch.run.stream
         and all(failure.code != GARBLED.code for failure in stretch.history.failures)
     )
     async with asyncio.timeout(endpoint.config.timeout):
         reply = await (_stream(stretch, options) if streamed else model_request(**options))
     # Some servers give no reason for ending, or call every Responses reply "completed" (llama.cpp does).
-    if _stated_ending(reply) in (None, "completed") and reply.usage.output_tokens >= settings["max_tokens"]:
+    cap = (request.model_settings or {}).get("max_tokens")
+    if cap and _stated_ending(reply) in (None, "completed") and reply.usage.output_tokens >= cap:
         reply.finish_reason = "length"
     return reply
 

@@ -78,7 +78,7 @@ class FanOut:
         group = fanouts.FanOut(
             group_id=call.id,
             members=lambda: _plan(stretch, stretch.backend.config, asked),
-            width=asked.max_concurrency or _DEFAULT_WIDTH,
+            width=asked.max_concurrency or (max(1, len(asked.tasks)) if stretch.agent.economy else _DEFAULT_WIDTH),
             timeout=asked.timeout,
             tree_limit=stretch.agent.max_subagents,
         )
@@ -131,6 +131,7 @@ def _plan(stretch: Stretch, config: Config, asked: _Arguments) -> list[NewRun]:
     )
     fork_turn = stretch.history.turn if fork else None
     inherited: dict[str, Any] = {"user": run.user_id, "priority": run.priority, "metadata": run.meta}
+    inherited["finish_by"] = run.finish_by
     return [
         NewRun(
             run.tenant, name, agent, task, queue, timeout=timeout, fork_turn=fork_turn, budget_usd=budget, **inherited

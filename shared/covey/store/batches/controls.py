@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from typing import Any
 
 from sqlalchemy import bindparam, exists, or_, select
 
@@ -101,8 +102,12 @@ async def resubmit(store: Store, batch_id: str, plan: plans.Plan, cap: int | Non
 
     async def apply(tx: Transaction) -> None:
         batch = (await BATCHES.lock(tx, [batch_id]))[batch_id]
-        fields = (await plans.read_plan(tx.fetch, batch.plan)).output_fields
-        batch.plan = plans.keep(tx, plans.Plan(**{**dict(plan), "output_fields": fields}))
+        old = await plans.read_plan(tx.fetch, batch.plan)
+        kept: dict[str, Any] = {"output_fields": old.output_fields}
+        if old.asked.finish_by == plan.asked.finish_by and batch.finished_at is None:  # "In 8h" does not start over.
+            kept["finish_by"] = old.finish_by
+        batch.plan = plans.keep(tx, plans.Plan(**(dict(plan) | kept)))
+        batch.width = plan.width if batch.width == old.width else batch.width
         batch.asked_cap = cap or batch.asked_cap
 
     await store.write(apply)

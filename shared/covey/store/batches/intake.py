@@ -10,6 +10,7 @@ from covey.errors import ApiError, invalid
 from covey.ids import new_id
 from covey.store import budgets, files
 from covey.store.batches import plans, window
+from covey.store.batches.plans import read_plan
 from covey.store.batches.state import BATCHES, BatchState, Phase, ToDo
 from covey.store.database import Duplicate, Record
 from covey.store.sql import Query, among, insert_into, update_by_key
@@ -19,7 +20,6 @@ from covey.store.tables import batch_rows, batches
 from covey.store.tables import files as file_rows
 from covey.store.transaction import Transaction
 
-DEFAULT_WIDTH = 100
 _CHUNK = 5000
 _FINGERPRINTS = ("fingerprint", "later_fingerprint")
 
@@ -128,7 +128,7 @@ async def start(store: Store, batch_id: str, launch: Launch) -> None:
         if launch.cap is not None:
             budgets.create(tx, budgets.id_for(batch_id), batch.tenant, launch.cap)
             batch.budget_id, batch.asked_cap = budgets.id_for(batch_id), launch.cap
-        batch.phase, batch.width = Phase.RUNNING, launch.width or DEFAULT_WIDTH
+        batch.phase, batch.width = Phase.RUNNING, launch.width or (await read_plan(tx.fetch, batch.plan)).width
         batch.total = min(batch.size, launch.limit or batch.size)
         batch.restart_marks(tx.now)
         await window.advance(tx, batch)

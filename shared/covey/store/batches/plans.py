@@ -35,10 +35,16 @@ class Plan(Pinned):
     queue: str
     timeout: float | None
     row_budget_usd: Decimal | None
+    finish_by: float | None
 
     @cached_property
     def definition(self) -> Definition:
         return Definition.from_text(self.definition_text)
+
+    @property
+    def width(self) -> int:
+        """The default. In economy mode, whatever is not in the window waits for a later wave."""
+        return 10_000 if self.definition.economy else 100
 
     @cached_property
     def template(self) -> Template:
@@ -53,7 +59,7 @@ class Plan(Pinned):
         shared: dict[str, Any] = {"user": asked.user, "priority": asked.priority, "metadata": asked.metadata}
         run = NewRun(tenant, asked.agent, self.definition, self.template.fill(cells), self.queue, **shared)
         files = [*asked.files, file_id] if file_id else asked.files
-        return replace(run, timeout=self.timeout, budget_usd=self.row_budget_usd, files=files)
+        return replace(run, timeout=self.timeout, budget_usd=self.row_budget_usd, files=files, finish_by=self.finish_by)
 
 
 _TEXT = Query(select(definitions.c.body).where(definitions.c.digest == bindparam("digest")))

@@ -3,22 +3,24 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import Integer, bindparam, case, func, select
 
-from covey.config import Config
-from covey.errors import not_found
+from covey.config import Config, ModelConfig
+from covey.errors import ConfigError, not_found
 from covey.ids import may_be_id
 from covey.money import from_nanos
+from covey.prices import batch_share
 from covey.store import waits
 from covey.store.batches.plans import Plan, read_plan
 from covey.store.batches.state import COLUMNS, BatchState, Phase
 from covey.store.database import Record
 from covey.store.sql import Query, among, word
 from covey.store.state import SPENDING
-from covey.store.store import Store
-from covey.store.tables import batches, budgets, runs
+from covey.store.store import Store, outlasting
+from covey.store.tables import batches, budgets, ledger, runs
 from covey.store.tables import waits as wait_rows
 from covey.types import Page, RunStatus, Wait, WaitKind
 from covey.types.batches import Batch, BatchStatus, Projection
@@ -73,9 +75,26 @@ _ONE_WAIT_PER_CAUSE = Query(
 )
 
 
+_SAVED = Query(
+    select(
+        func.sum(ledger.c.cost).filter(ledger.c.model.is_(None)),
+        func.sum(ledger.c.saved_by_batching),
+        func.sum(ledger.c.saved_by_caching),
+    ).where(
+        ledger.c.run_id.in_(
+            select(runs.c.id).where(runs.c.batch_id == bindparam("batch"), runs.c.finished_at.is_not(None))
+        )
+    )
+)
+
+
 async def read_state(store: Store, batch_id: str) -> BatchState:
     [row] = await store.fetch(_STATE, batch=batch_id)
     return BatchState(*row)
+
+
+async def read_plan_of(store: Store, batch_id: str) -> Plan:
+    return await read_plan(store.fetch, (await outlasting(lambda: read_state(store, batch_id))).plan)
 
 
 async def get_batch(store: Store, config: Config, tenant: str, batch_id: str) -> Batch:
@@ -113,7 +132,9 @@ async def _present(store: Store, config: Config, row: Record) -> Batch:
             "budget_usd": row["cap"] and from_nanos(row["cap"]),
             "usage": spent,
             "eta_s": _eta(batch) if status is BatchStatus.RUNNING else None,
-            "projection": _project(batch, plan, config) if batch.total < batch.size and batch.succeeded else None,
+            "projection": await _project(store, batch, plan, config)
+            if batch.total < batch.size and batch.succeeded
+            else None,
             "waits": [wait for wait in open_waits if wait.kind.on_person],
         }
     )
@@ -145,7 +166,7 @@ def _seconds_per_row(batch: BatchState, now: float) -> float:
     return max(0, now - batch.old_mark_at) / max(1, batch.ended - batch.old_mark)
 
 
-def _project(batch: BatchState, plan: Plan, config: Config) -> Projection:
+async def _project(store: Store, batch: BatchState, plan: Plan, config: Config) -> Projection:
     """The time is that of the narrowest of the window and the model's declared limits."""
     scale, limits = batch.size / batch.done, config.model_named(plan.definition.model or "")
     seconds = [batch.row_seconds / batch.succeeded * math.ceil(batch.size / batch.width)]
@@ -155,5 +176,23 @@ def _project(batch: BatchState, plan: Plan, config: Config) -> Projection:
         seconds.append(batch.model_calls * scale * 60 / limits.rpm)
     if limits and limits.tpm:
         seconds.append((batch.input_tokens + batch.output_tokens) * scale * 60 / limits.tpm)
-    cost = None if batch.unknown_costs else from_nanos(round(batch.cost * scale))
-    return Projection(cost_usd=cost, duration_s=round(max(seconds), 1))
+    if plan.definition.economy:
+        seconds = seconds[:1]
+    costs = [None] * 3 if batch.unknown_costs else await _costs_by_mode(store, batch, plan, limits)
+    paid, live, economy = (None if cost is None else from_nanos(round(cost * scale)) for cost in costs)
+    return Projection(cost_usd=paid, live_usd=live, economy_usd=economy, duration_s=round(max(seconds), 1))
+
+
+async def _costs_by_mode(store: Store, batch: BatchState, plan: Plan, model: ModelConfig | None) -> list[Any]:
+    """What the ended rows cost, and would have cost live and in economy mode."""
+    [(fees, batching, caching)] = await store.fetch(_SAVED, batch=batch.id)
+    if plan.definition.economy:
+        return [batch.cost, batch.cost + int(batching or 0), batch.cost]
+    share = None
+    with suppress(ConfigError):
+        calls = max(1, batch.model_calls)
+        tokens = batch.input_tokens // calls, batch.output_tokens // calls
+        share = batch_share(str(plan.definition.model), model, *tokens) if model else None
+    # A provider's batch reads the prompt cache only by luck, so count on none of that.
+    listed = batch.cost - int(fees or 0) + int(caching or 0)
+    return [batch.cost, batch.cost, None if share is None else listed * float(share) + int(fees or 0)]

@@ -68,6 +68,35 @@ def upgrade() -> None:
         **_where("to_do IS NOT NULL AND run_id IS NOT NULL"),
     )
     op.create_table(
+        "batched_calls",
+        sa.Column("id", KEY, nullable=False),
+        sa.Column("run_id", KEY, nullable=False),
+        sa.Column("epoch", sa.Integer(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("bound", sa.BigInteger(), nullable=False),
+        sa.Column("budgets", sa.Text(), nullable=False),
+        sa.Column("lane", KEY, nullable=False),
+        sa.Column("model", KEY, nullable=False),
+        sa.Column("client", sa.Text(), nullable=False),
+        sa.Column("size", sa.Integer(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("give_up_at", sa.Double(), nullable=True),
+        sa.Column("not_before", sa.Double(), nullable=False),
+        sa.Column("most", sa.Integer(), nullable=False),
+        sa.Column("job_id", KEY, nullable=True),
+        sa.Column("result", sa.Text(), nullable=True),
+        sa.Column("body", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("batched_calls_by_job", "batched_calls", ["job_id", "id"], unique=False)
+    op.create_index(
+        "batched_calls_unsent",
+        "batched_calls",
+        ["lane", "id"],
+        unique=False,
+        **_where("job_id IS NULL AND result IS NULL"),
+    )
+    op.create_table(
         "batches",
         sa.Column("id", KEY, nullable=False),
         sa.Column("tenant", KEY, nullable=False),
@@ -287,6 +316,25 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("call_id"),
     )
     op.create_index("outputs_by_run", "outputs", ["run_id"], unique=False)
+    op.create_table(
+        "provider_batches",
+        sa.Column("id", KEY, nullable=False),
+        sa.Column("model", KEY, nullable=False),
+        sa.Column("client", sa.Text(), nullable=False),
+        sa.Column("count", sa.Integer(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("provider_id", KEY, nullable=True),
+        sa.Column("handle", sa.Text(), nullable=True),
+        sa.Column("lost_at", sa.Double(), nullable=True),
+        sa.Column("cancelled", sa.Boolean(), nullable=False),
+        sa.Column("owner", KEY, nullable=True),
+        sa.Column("due_at", sa.Double(), nullable=True),
+        sa.Column("poll_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index(
+        "provider_batches_due", "provider_batches", ["due_at"], unique=False, **_where("due_at IS NOT NULL")
+    )
     op.create_table(
         "rollup_endings",
         sa.Column("tenant", KEY, nullable=False),
@@ -599,6 +647,13 @@ def upgrade() -> None:
     )
     op.create_index(
         "waits_on_people", "waits", ["tenant", "id"], unique=False, **_where("outcome IS NULL AND detail IS NOT NULL")
+    )
+    op.create_table(
+        "warm_prefixes",
+        sa.Column("key", KEY, nullable=False),
+        sa.Column("warm_at", sa.Double(), nullable=False),
+        sa.Column("cold_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("key"),
     )
     op.create_table(
         "workers",
