@@ -41,6 +41,12 @@ hooks = ["tests.automation.hooks", "tests.automation.hooks:Second"]
 forbidden_tools = ["crash"]
 approve = ["repeat"]
 
+[agents.stalled]
+model = "main"
+tools = ["tests.harness.tools:effect"]
+hooks = ["tests.automation.hooks:Stalling.before_tool_use"]
+tool_timeout = "100ms"
+
 [agents.forgetful]
 model = "small"
 summary_model = "spare"

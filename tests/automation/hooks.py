@@ -1,5 +1,6 @@
 """Hooks that report each call as an event, and do what the run's metadata tells them."""
 
+import asyncio
 import os
 import sys
 
@@ -63,3 +64,9 @@ class Second:
     def before_tool_use(self, ctx, call):
         ctx.emit("ext.test.second", call.arguments, persist=True)
         return Allow()
+
+
+class Stalling:
+    @staticmethod
+    async def before_tool_use(ctx, call):
+        await asyncio.Event().wait()

@@ -69,6 +69,14 @@ def test_a_before_hook_that_goes_wrong_denies_and_is_on_record(covey, model, mar
 
 
 @one_kind
+def test_a_before_hook_that_hangs_denies(covey, model, marks):
+    model.script = steps((effect := marks()).call("effect"))
+    run = covey.client.run("go", agent="stalled")
+    [failure] = covey.events(run, "hook.failed")
+    assert ("denied" in run.output, failure.data["message"], effect.pids) == (True, "no result within 0.1 s", [])
+
+
+@one_kind
 def test_a_forbidden_tool_never_reaches_a_hook(covey, model):
     run, got = result_of(covey, model, Call("crash"), before_tool_use={"handle": "handled"})
     assert ("forbidden" in got, heard(covey, run, "before_tool_use")) == (True, [])
