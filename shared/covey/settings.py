@@ -39,6 +39,7 @@ class Settings(BaseSettings):
     api_key: str | None = Field(default=None, repr=False, pattern=r"^[!-~]+$")
     metrics_key: str | None = Field(default=None, repr=False, pattern=r"^[!-~]+$", min_length=16)
     url: str | None = None
+    tenant: str | None = None
     public_url: str | None = None
     lease_seconds: Annotated[float, Field(ge=1, le=3600)] = 10
     stall_seconds: Annotated[float, Field(ge=1)] = 300
