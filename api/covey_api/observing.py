@@ -19,7 +19,8 @@ class Observed:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["path"] in _PROBES:
+        # A request that has its caller already is a part of one to the dashboard or /mcp.
+        if scope["type"] != "http" or scope["path"] in _PROBES or "covey.caller" in scope:
             return await self._app(scope, receive, send)
         began, status, body = time.monotonic(), 500, b""
         method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "HTTP"

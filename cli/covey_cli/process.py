@@ -43,6 +43,8 @@ class Process:
     on_ready: Callable[[Address | None], object]
     temporary: bool = False
     """It lasts for one command, and runs only the work that its clients ask for."""
+    on_link: Callable[[str], object] | None = None
+    """Gets a one-time link to the dashboard, once the process is ready."""
     stop: asyncio.Event = field(default_factory=asyncio.Event)
     hurry: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -89,6 +91,11 @@ class Process:
                 app.add_middleware(Observed)
             await backend.signals.start()
             await sync_with_config(backend.store, config)
+            link = None
+            if self.on_link:
+                from covey_api.sign_ins import new_link
+
+                link = await new_link(backend)
             _tune()
             with ExitStack() as stack:
                 if worker and plan and plan.probes:
@@ -101,6 +108,8 @@ class Process:
                     if address and not settings.cluster:
                         stack.enter_context(folder.published(settings.data_dir, address))
                     self.on_ready(address)
+                    if self.on_link and link:
+                        self.on_link(link.url)
 
                 # The API outlives the worker's drain, so that clients see the last steps.
                 api_stop = asyncio.Event() if worker else self.stop

@@ -1,11 +1,13 @@
 """Commands that start processes."""
 
 import re
+import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from covey.errors import ConfigError
+from covey_cli.output import note
 
 if TYPE_CHECKING:
     from covey.settings import Settings
@@ -34,11 +36,14 @@ def serve(
     if lock is None:
         raise ConfigError(f"Another Covey process is serving {settings.data_dir}.")
     key = "COVEY_API_KEY" if settings.api_key else settings.data_dir / "api_key"
+    watched = sys.stderr.isatty()  # Anything else is a log, where a link that signs in must not go.
+    hint = "" if watched else ". `covey dashboard` prints a link to its dashboard."
     Process(
         folder.with_keys(settings),
         listen(host, port),
         WorkerPlan(None, concurrency, drain_timeout),
-        on_ready=lambda address: _say(f"Covey is ready at {address and address.url} (the API key is in {key})"),
+        on_ready=lambda address: _say(f"Covey is ready at {address and address.url} (the API key is in {key}){hint}"),
+        on_link=(lambda url: note(f"Open the dashboard with this one-time link: {url}")) if watched else None,
     ).run_until_signalled()
     lock.release()
 
