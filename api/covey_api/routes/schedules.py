@@ -30,7 +30,12 @@ def _times(instants: list[float]) -> Times:
     return Times(times=[datetime.fromtimestamp(instant, UTC) for instant in instants])
 
 
-@router.post("", status_code=201, openapi_extra=documented(ScheduleRequest))
+@router.post(
+    "",
+    status_code=201,
+    responses={200: {"model": Schedule, "description": "Replaced"}},
+    openapi_extra=documented(ScheduleRequest),
+)
 async def upsert_schedule(request: Request, response: Response) -> Schedule:
     """One of this name is replaced, with status 200, and keeps its id and history."""
     services, caller, body = services_of(request), caller_of(request), await read_body(request, ScheduleRequest)

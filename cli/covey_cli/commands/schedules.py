@@ -69,9 +69,7 @@ def set_schedule(
     project: Annotated[str | None, typer.Option(help="A label for its sessions.")] = None,
     budget: Annotated[str | None, typer.Option(metavar="USD", help="For each firing.")] = None,
     monthly_budget: Annotated[str | None, typer.Option(metavar="USD")] = None,
-    economy: Annotated[
-        bool | None, typer.Option("--economy/--no-economy", help="Use the provider's batch API: cheaper, and slower.")
-    ] = None,
+    economy: options.Economy = None,
     finish_by: Annotated[str | None, typer.Option(help="How long each economy run has, such as 6h.")] = None,
     goal: options.Goal = None,
     timeout: options.Timeout = None,
