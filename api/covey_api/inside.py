@@ -10,6 +10,7 @@ from covey.address import Address
 from covey.client import AsyncClient
 from covey.client.exchange import segment
 from covey.client.insights import InsightOperations
+from covey.errors import ApiError
 from covey.types import Model
 from covey_api.access import Caller
 
@@ -30,6 +31,8 @@ class Inside(AsyncClient, InsightOperations):
         await self._app({**scope, "covey.caller": self.caller}, receive, send)
 
     async def _send(self, request: httpx2.Request) -> httpx2.Response:
+        if b"%2F" in request.url.raw_path.partition(b"?")[0]:  # The router would take it for the way to another route.
+            raise ApiError(404, "not_found", "No id has a slash in it.")
         response = await httpx2.ASGITransport(self._as_caller).handle_async_request(request)
         await response.aread()
         return response

@@ -103,10 +103,10 @@ async def test_tenants_and_scopes_apply_and_refusals_name_their_cause(site, new_
         assert (await reader("get_run", run_id=run.id))["output"] == "ok"
         for call, tool, arguments, cause in [
             *((guest, name, {"run_id": run.id}, "not_found") for name in ("get_run", "get_transcript", "cancel_run")),
-            *((guest, f"{name}", {"batch_id": batch.id}, "not_found") for name in ("get_batch", "get_batch_results")),
+            *((guest, name, {"batch_id": batch.id}, "not_found") for name in ("get_batch", "get_batch_results")),
             (guest, "start_run", {"input": "x"}, "default"),
             (guest, "start_run", {"input": "", "agent": "foreign"}, "input:"),
-            (guest, "get_run", {"run_id": "../keys"}, "not_found"),
+            (guest, "get_run", {"run_id": f"{run.id}/events"}, "not_found"),
             (guest, "get_run", {"run_id": run.id, "wait": 61}, "wait"),
             (reader, "start_run", {"input": "x"}, "read_only_key"),
             (reader, "start_batch", {"inputs": ["x"]}, "read_only_key"),

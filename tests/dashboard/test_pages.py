@@ -178,7 +178,7 @@ def test_rows_that_wait_for_one_budget_are_one_item_and_the_cap_it_suggests_is_e
 def test_a_batch_that_paused_itself_is_in_the_inbox(site, visitor, model):
     model.script = lambda _: Failure(401, "bad provider key")
     site.client.wait_batch(site.client.submit_batch(list("abcdefgh"), max_concurrency=1, name="Stuck").id)
-    assert re.search("The batch Stuck paused itself.*bad provider key", text_of(visitor.get("/inbox")))
+    assert re.search("Inbox 1 .* The batch Stuck paused itself.*bad provider key", text_of(visitor.get("/inbox")))
 
 
 def test_an_answer_that_comes_second_is_refused_with_the_reason(site, visitor, model):

@@ -20,7 +20,7 @@ router = APIRouter(prefix="/v1/costs", tags=["costs"])
 _SAVINGS = ("list_usd", "saved_by_batching_usd", "saved_by_caching_usd")
 
 
-@router.get("", response_model=Page[Cost])
+@router.get("", response_model=Page[Cost], responses={200: {"content": {"text/csv": {}}}})
 async def get_costs(
     request: Request,
     since: Annotated[Moment | None, Query(alias="from")] = None,

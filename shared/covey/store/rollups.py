@@ -3,6 +3,7 @@
 A report adds what lies past the mark to the sums, in the same statement, so it is exact however far behind the mark is.
 """
 
+import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -43,7 +44,7 @@ marks, spend, stragglers, endings = (
 MINUTE, HOUR, DAY = 60, 3600, 86400
 LAG = 60
 """Every row is committed within this many seconds of the time that it bears."""
-CHUNK = 5000
+CHUNK = 2000
 # A call that was cut off can still be settled by a worker that was only frozen. A week is as long as one is remembered.
 _LAST_WORD = 7 * DAY
 
@@ -132,14 +133,13 @@ _this = marks.c.name == bindparam("sums")
 _MARK = Query(
     select(DatabaseTime(), *(select(c).where(_this).scalar_subquery() for c in marks.c["until", "held_until"]))
 )
-_LOCK = Query(
+_BEGIN = Query(
     lambda insert: (
-        insert(marks)
-        .values(name=bindparam("sums"), until=0.0, held_until=0.0)
-        .on_conflict_do_update(index_elements=["name"], set_={"until": marks.c.until})
-        .returning(marks.c.until, marks.c.held_until)
+        insert(marks).inline().values(name=bindparam("sums"), until=0.0, held_until=0.0).on_conflict_do_nothing()
     )
 )
+# Runs' steps share the commit, and must not wait for another worker's sums.
+_LOCK = Query(select(marks.c.until, marks.c.held_until).where(_this).with_for_update(skip_locked=True))
 _MOVE = Query(update(marks).where(_this).values(until=bindparam("to"), held_until=bindparam("held")))
 
 # From tenant to tenant along the index, since the ledger has none by time alone.
@@ -260,48 +260,55 @@ async def roll_up(store: Store, lag: float = LAG) -> bool:
 
 
 async def _advance(store: Store, rollup: _Rollup, lag: float) -> bool:
-    [(now, since, held_until)] = await store.fetch(_MARK, sums=rollup.sums.name)
-    since, clock = since or 0.0, time.time()
-    if (behind := now - clock > LAG / 2) or since > clock - LAG / 2:  # Or the clock has been set back.
-        await _rewind(store, rollup, clock - LAG, now + LAG if behind else 0.0)
-        if behind:
-            raise CoveyError(f"This machine's clock is {now - clock:.0f} s behind the database's, so reports are slow.")
+    name = rollup.sums.name
+    [(now, since, held_until)] = await store.fetch(_MARK, sums=name)
+    if since is None:
+        await store.write(lambda tx: tx.fetch(_BEGIN, sums=name))
+        return True
+    clock = time.time()
+    if now - clock > LAG / 2:
+        await _rewind(store, rollup, clock - LAG, hold_until=now + LAG)
+        raise CoveyError(f"This machine's clock is {now - clock:.0f} s behind the database's, so reports are slow.")
+    if since > clock - LAG / 2:  # The database's clock has been set back.
+        await _rewind(store, rollup, clock - LAG)
         return False
-    ahead = [row for row in await store.fetch(rollup.ahead, since=since) if row[1] is not None and row[1] < now - lag]
-    if not ahead or (held_until or 0) > now:
+    limit = now - lag
+    ahead = [row for row in await store.fetch(rollup.ahead, since=since) if row[1] is not None and row[1] < limit]
+    if not ahead or held_until > now:
         return False
-    until = min([now - lag, *(chunk_end for *_, chunk_end in ahead if chunk_end is not None)])
+    until = min([limit, *(chunk_end for *_, chunk_end in ahead if chunk_end is not None)])
     change = await rollup.read(store, tenants=[row[0] for row in ahead], since=since, until=until)
 
     async def apply(tx: Transaction) -> bool:
-        [(mark, held)] = await tx.fetch(_LOCK, sums=rollup.sums.name)
-        if first := mark == since and held <= now:
-            change(tx)
-            await tx.fetch(_MOVE, sums=rollup.sums.name, to=until, held=held)
-        return bool(first)
+        for mark, held in await tx.fetch(_LOCK, sums=name):
+            if mark == since and held <= now:
+                change(tx)
+                await tx.fetch(_MOVE, sums=name, to=until, held=held)
+                return bool(until < limit)
+        return False
 
-    return await store.write(apply) and until < now - lag
+    return await store.write(apply)
 
 
-async def _rewind(store: Store, rollup: _Rollup, before: float, held_until: float) -> None:
+async def _rewind(store: Store, rollup: _Rollup, before: float, hold_until: float = 0) -> None:
     """The rows that this process writes may fall behind the mark, where no report would see them."""
-    day = int(before // DAY * DAY)
+    name, day = rollup.sums.name, int(before // DAY * DAY)
 
-    async def apply(tx: Transaction) -> None:
-        [(mark, held)] = await tx.fetch(_LOCK, sums=rollup.sums.name)
-        for query in rollup.undo if mark > before else ():
-            await tx.fetch(query, since=day)
-        await tx.fetch(
-            _MOVE, sums=rollup.sums.name, to=float(day) if mark > before else mark, held=max(held, held_until)
-        )
+    async def apply(tx: Transaction) -> bool:
+        for mark, held in await tx.fetch(_LOCK, sums=name):
+            for query in rollup.undo if mark > before else ():
+                await tx.fetch(query, since=day)
+            await tx.fetch(_MOVE, sums=name, to=float(day) if mark > before else mark, held=max(held, hold_until))
+            return True
+        return False
 
-    await store.write(apply)
+    while not await store.write(apply):
+        await asyncio.sleep(0.05)
 
 
 async def _fold_stragglers(store: Store) -> bool:
     async def apply(tx: Transaction) -> bool:
-        await tx.fetch(_LOCK, sums=spend.name)
-        settled = await tx.fetch(_SETTLED)
+        settled = await tx.fetch(_SETTLED) if await tx.fetch(_LOCK, sums=spend.name) else []
         for row in _spend_rows(settled):
             tx.insert(_ADD_SPEND, row)
         for found in settled:

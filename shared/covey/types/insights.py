@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from enum import StrEnum
+from typing import Literal
 
 from pydantic import Field
 
@@ -82,8 +83,18 @@ class InboxItem(Wait):
     budget: Budget | None
 
 
+class Halt(Model):
+    """A batch or a schedule that paused itself, and stays so until a person resumes it."""
+
+    kind: Literal["batch", "schedule"]
+    id: str
+    name: str | None
+    reason: RunError
+
+
 class Inbox(Page[InboxItem]):
-    total: int
+    halts: list[Halt] = Field(description="Up to 100 of each kind, on every page.")
+    total: int = Field(description="The items of all pages, and the halts.")
 
 
 class SignInLink(Model):

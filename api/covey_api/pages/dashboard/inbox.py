@@ -1,4 +1,3 @@
-import asyncio
 from decimal import ROUND_CEILING, Decimal
 
 from fastapi import Request, Response
@@ -21,19 +20,9 @@ def _least_cap(item: InboxItem) -> Decimal | None:
 @router.get("/inbox")
 async def show_inbox(request: Request) -> Response:
     visit = await visit_of(request)
-    inbox, batches, schedules = await asyncio.gather(
-        visit.api.inbox(limit=25, cursor=visit.query("cursor")), visit.api.batches(), visit.api.schedules(paused=True)
-    )
-    return await visit.page(
-        "inbox.html",
-        refresh=2,
-        inbox=inbox,
-        inbox_total=inbox.total,
-        batches=[batch for batch in batches.data if batch.pause_reason],
-        schedules=[schedule for schedule in schedules.data if schedule.pause_reason],
-        form_of=answers.form_of,
-        least_cap=_least_cap,
-    )
+    inbox = await visit.api.inbox(limit=25, cursor=visit.query("cursor"))
+    helpers = {"form_of": answers.form_of, "least_cap": _least_cap}
+    return await visit.page("inbox.html", refresh=2, inbox=inbox, inbox_total=inbox.total, **helpers)
 
 
 @router.post("/waits/{wait_id}")

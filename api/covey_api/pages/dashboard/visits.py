@@ -83,7 +83,7 @@ def require_own_form(request: Request, sent: object, tenant: str = "") -> None:
     if not (
         ours and token and hmac.compare_digest(str(sent).encode(errors="replace"), csrf_of(token, tenant).encode())
     ):
-        raise forbidden("This form is out of date, or is not from this page. Reload the page.", "bad_form")
+        raise forbidden("This form is out of date or from elsewhere, or cookies are off. Reload the page.", "bad_form")
 
 
 async def read_form(request: Request, limit: int = 2**22) -> FormData:
