@@ -45,7 +45,7 @@ def script(request):
 
 
 def search_ms(deployment, query):
-    """From the commit that starts the call to the one with its result, so a commit and the check of the user's connection are included."""
+    """Between the call's two events, so it includes a commit and the reads of the user's connection."""
     run = deployment.client.run(query)
     started, finished = (event for event in deployment.client.events(run.id) if event.type.startswith("tool."))
     assert json.loads(finished.data["content"])["tools"][0]["name"] == QUERIES[query], finished

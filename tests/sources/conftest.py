@@ -26,6 +26,7 @@ AGENTS = {
         'hooks = ["tests.sources.auditing"]',
     ),
     "tight": (f"mcp:priced {OWN}", "gateway = true", "tool_timeout = 1", "max_tool_output_bytes = 2000"),
+    "watched": ("mcp:big", 'approve = ["execute_tool"]'),
     "small": ("mcp:big/mail_*_note", "gateway_threshold = 10"),
     "edge": ("mcp:big/mail_*_note", "gateway_threshold = 9"),
     "ungated": ("mcp:big/mail_*", "gateway = false"),

@@ -120,6 +120,12 @@ def test_forbidden_tools_are_not_found_and_not_called_by_name_either(covey, mode
     assert (described, "forbidden" in called["error"]) == ({"name": name, "error": "It is forbidden here."}, True)
 
 
+def test_a_rule_for_execute_tool_also_covers_a_call_by_the_tools_own_name(covey, model, outside):
+    model.script = steps(search("invoice"), Call(GET, {"id": 1}))
+    [wait] = covey.client.run("go", agent="watched").waits
+    assert (wait.kind, wait.tool, outside.big.calls) == ("approval", GET, [])
+
+
 def test_fees_the_timeout_and_the_output_cap_hold(covey, model, outside):
     outside.priced.during_call = lambda: asyncio.sleep(30)
     model.script = executing(

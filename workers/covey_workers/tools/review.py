@@ -40,7 +40,8 @@ async def review(stretch: Stretch, toolbox: Toolbox, call: Call) -> Cleared | Re
             raise ToolError(f"Call {call.name} directly.")
     found: Tool | Troubled | Unusable | None = toolbox.tools.get(call.name)
     if found is None and toolbox.directory:
-        found = await toolbox.directory.find(stretch, call.name)
+        # Called by its own name, it is still behind the gateway.
+        outer, found = EXECUTE, await toolbox.directory.find(stretch, call.name)
     tool = None if isinstance(found, Troubled | Unusable) else found
     if call.started and not (tool and tool.idempotent):
         raise ToolError(f"This call was interrupted, and was not run again. {UNKNOWN_OUTCOME}")
