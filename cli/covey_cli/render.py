@@ -140,6 +140,9 @@ def show_progress(events: Iterator[Event]) -> None:
                 case "model.failed":
                     lines = [f"✗ {data['model']}: {brief(data['message'], 150)}"]
                     doing = "waiting to try the model again"
+                case "run.declined":
+                    lines = [f"✗ {brief(data['worker'], 64)} cannot run it: {brief(data['message'], 200)}"]
+                    doing = "waiting for a worker that can"
                 case "goal.judged":
                     lines = [f"goal {data['verdict']}: {brief(data['reason'], 150)}"]
                 case "hook.failed":
