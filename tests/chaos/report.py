@@ -44,12 +44,14 @@ def figures(e):
 
 def _repeats_by_cause(e, faults):
     """A call that was made again is put down to the next fault to end on the process that made it."""
+    crashed = {fault.provider_key for fault in faults if fault.kind == "crash"}
+    faults = [f for f in faults if not (f.kind == "drain" and f.provider_key in crashed)]  # It never got to finish.
     of_process, causes = grouped(sorted(faults, key=lambda f: f.ended), lambda f: f.provider_key), Counter()
     committed = {serial for replies in e.replies.values() for serial in replies}
     for calls in grouped(e.billed, lambda call: (call.prompt, call.turn)).values():
         for call in sorted(calls, key=lambda call: call.serial in committed)[:-1]:
-            # A call that was on its way may arrive, and a worker learn that it lost a run, after the fault is over.
-            later = (fault.kind for fault in of_process[call.provider_key] if fault.ended + 1 > call.at)
+            # A call may arrive just after a fault, and the kernel goes on sending that of a process that has died.
+            later = (f.kind for f in of_process[call.provider_key] if f.ended + 1 > call.at or f.kind in _KILLS)
             causes[next(later, "other")] += 1
     return causes
 

@@ -38,6 +38,9 @@ def test_every_promise_holds_under_each_kind_of_fault_and_no_check_is_blind(tmp_
     assert any(map(checker.is_takeover, evidence.journal))
     waits = {entry.data["kind"] for entry in evidence.journal if entry.kind == "wait.opened"}
     assert waits >= {"approval", "budget", "children", "connection", "reservations", "timer"}
+    # The search for secrets does read each dump: it finds what is no secret.
+    hits = leaks.find([evidence.diary.accepted["probe 0"], "probe 0"], list((tmp_path / "kept").glob("*.dump")))
+    assert {place for place, _ in hits} == {"api.dump", "database.dump", "model.dump", "redis.dump"}
 
     assert {check for check, _ in TAMPERINGS} == set(checker.CHECKS.values())
     stored = pickle.dumps(replace(evidence))  # Without what it has cached.
