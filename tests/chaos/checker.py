@@ -30,14 +30,14 @@ def lost_or_stuck(e):
             yield f"{_name(run)}: still {run.status} {[wait.kind.value for wait in run.waits]}"
     ended = {run.id for run in e.runs if run.status.final}
     yield from (f"{wait.run_id}: ended with a {wait.kind} wait open" for wait in e.open_waits if wait.run_id in ended)
-    if (e.batch.status, e.batch.counts.get("succeeded")) != ("completed", len(e.diary.rows)):
-        yield f"the batch is {e.batch.status}: {e.batch.counts.get('succeeded')} of {len(e.diary.rows)} rows succeeded"
+    if (e.batch.status, e.batch.done) != ("completed", len(e.diary.rows)):
+        yield f"the batch is {e.batch.status}: {e.batch.done} of {len(e.diary.rows)} rows have ended"
 
 
 def wrong_endings(e):
     for run in (run for run in e.runs if run.status.final):
         kind = jobs.KINDS[jobs.kind_of(run.input)]
-        if (run.error.code if run.error else run.status) not in kind.endings:
+        if (run.error.code if run.error else run.status) not in kind.endings and not _was_unlucky(e, run):
             yield f"{_name(run)}: {run.status}, {run.error}"
         elif not run.error and e.replies[run.id][len(kind.moves) :] != [run.output]:
             yield f"{_name(run)}: its output is {run.output}, after the replies {e.replies[run.id]}"
@@ -46,6 +46,15 @@ def wrong_endings(e):
             shown = [(row["run_id"], row["status"], row["output"]) for row in _fan_out_result(e, run)]
             if shown != [child and (child.id, child.status, child.output) for child in children]:
                 yield f"{_name(run)}: its model was shown {shown}, which is not how its subagents ended"
+
+
+def _was_unlucky(e, run):
+    """It lost as many workers in a row as a run may, the last of them not to the run that crashes workers."""
+    if not (run.error and run.error.code == "worker_crashed"):
+        return False
+    poison = e.by_prompt.get(jobs.POISON)
+    together = poison and any(entry.at == e.entries[run.id][-1].at for entry in e.entries[poison.id])
+    return sum(map(is_takeover, e.entries[run.id])) >= MAX_CRASHES - 1 and not together
 
 
 def _fan_out_result(e, run):

@@ -13,6 +13,7 @@ CALL_USD = Decimal(MAX_OUTPUT * NANOS_PER_OUTPUT) / 10**9
 """About what a call reserves. Input is nearly free and replies are long, so one call too many passes a budget."""
 TREE_USD = 8 * CALL_USD
 ABSENT, THRIFTY = "absent", "thrifty"
+POISON = "poison 0"
 HOME, GUEST = "default", "guest"
 """The two tenants. Their users have the same names."""
 

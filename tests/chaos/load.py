@@ -70,7 +70,7 @@ class Users:
                 await at_once.acquire()
                 group.create_task(self.submit(prompt, **options)).add_done_callback(lambda _: at_once.release())
                 if self._poison and number == len(self._jobs) // 20:
-                    group.create_task(self.submit("poison 0"))
+                    group.create_task(self.submit(jobs.POISON))
 
     async def submit(self, prompt, *, after=0, tenant=jobs.HOME, **options):
         kind, client = jobs.kind_of(prompt), self._clients[tenant]

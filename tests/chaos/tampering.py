@@ -39,7 +39,7 @@ def a_subagent_never_ends(e):
 
 @noticed_by(checker.wrong_endings)
 def a_bystander_fails(e):
-    _run(e, "plain").error = RunError(code="worker_crashed", message="")
+    _undisturbed(e).error = RunError(code="worker_crashed", message="")
 
 
 @noticed_by(checker.wrong_endings)

@@ -26,7 +26,7 @@ NEXT = {
     "running": {"queued", "waiting", *FINAL},
     "waiting": {"queued", *STOPPED},
 }
-ACTS = st.sampled_from(["fan_out", "succeed", "step", "fail", "hand_back"])
+ACTS = st.sampled_from(["fan_out", "succeed", "join", "park", "step", "fail", "hand_back"])
 SHAPES = st.tuples(st.integers(1, 3), st.integers(1, 2), st.none() | SPANS)
 
 
@@ -62,6 +62,7 @@ class Runs(StoreMachine):
 
     async def perform(self, claim, act, shape):
         store, (count, width, timeout) = self.store, shape
+        group = fanouts.FanOut(f"call of {claim.run_id}", lambda: [NEW] * count, width, timeout, 100)
         match act:
             case "step":
                 await claims.commit_progress(store, claim, Progress(notes=[Note("ext.step", "{}")]))
@@ -71,15 +72,18 @@ class Runs(StoreMachine):
                 await claims.finish_run(store, claim, Progress(), error=RunError(code="bad", message=""))
             case "hand_back":
                 await claims.hand_back_run(store, claim, Progress())
+            case "join":
+                await fanouts.join_group(store, claim, group)
+            case "park":  # Perhaps after its subagents have ended.
+                await claims.park_run(store, claim, Progress(), [Want(WaitKind.CHILDREN, group.group_id)])
             case "fan_out":
-                group = fanouts.FanOut(f"call of {claim.run_id}", lambda: [NEW] * count, width, timeout, 100)
                 if not await fanouts.join_group(store, claim, group):
-                    await claims.park_run(store, claim, Progress(), [Want(WaitKind.CHILDREN, group.group_id)])
+                    await self.perform(claim, "park", shape)
 
-    @initialize(shape=SHAPES, timeout=st.none() | SPANS)
-    def start_with_a_tree(self, shape, timeout):
+    @initialize(shape=SHAPES, timeout=st.none() | SPANS, act=st.sampled_from(["fan_out", "join"]))
+    def start_with_a_tree(self, shape, timeout, act):
         self.submit(timeout)
-        self.work(0, "w1", "fan_out", shape)
+        self.work(0, "w1", act, shape)
 
     @rule(timeout=st.none() | SPANS)
     def submit(self, timeout):
@@ -123,10 +127,23 @@ class Runs(StoreMachine):
         if held:
             after = {"step": "running", "succeed": "succeeded", "fail": "failed", "hand_back": "queued"}
             assert result is None
-            assert self.runs[claim.run_id].status in ([after[act]] if act in after else ["waiting", "running"])
+            assert self.runs[claim.run_id].status in (
+                [after[act]] if act in after else ["waiting", "running", "queued"]
+            )
         else:
             assert isinstance(result, Fenced)
             assert self.runs == before
+
+    @precondition(lambda self: any(run.children for run in self.having("running")))
+    @rule(number=PICKS, shape=SHAPES)
+    def subagents_end_before_their_parent_parks(self, number, shape):
+        parent = pick((run for run in self.having("running") if run.children), number)
+        for child in [run for run in self.runs.values() if run.parent_id == parent.id]:
+            self.do(endings.cancel_run(self.store, NEW.tenant, child.id, parent.id))
+        [claim] = [claim for claim in self.claims if (claim.run_id, claim.epoch) == (parent.id, parent.epoch)]
+        self.do(self.perform(claim, "park", shape))
+        self.look(one_move=False)
+        assert self.runs[parent.id].status == "queued"
 
     @rule(acts=st.lists(st.tuples(PICKS, ACTS | st.sampled_from(["cancel", "retry"]), SHAPES), min_size=2, max_size=5))
     def share_a_commit(self, acts):

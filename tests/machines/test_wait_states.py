@@ -110,13 +110,17 @@ class Waits(StoreMachine):
         return Want(kind, need, time.time() + span, "{}" if kind.on_person else None)
 
     @precondition(lambda self: any(wait.detail for wait in self.waits))
-    @rule(number=PICKS, times=st.integers(1, 3), meanwhile=st.none() | NEEDS)
-    def answer(self, number, times, meanwhile):
+    @rule(
+        number=PICKS, times=st.integers(1, 3), meanwhile=st.none() | NEEDS, late=st.sampled_from([False, False, True])
+    )
+    def answer(self, number, times, meanwhile, late):
         """Any wait that there has ever been, by several people at once."""
         wait = pick(sorted((wait for wait in self.waits if wait.detail), key=lambda wait: not wait.outcome), number)
         run, (action, outcome) = self.expected[wait.run_id], ANSWERS[wait.kind]
         if meanwhile and run.status == "queued":
             self.resume(self.having("queued")[::-1].index(wait.run_id))
+        if late:
+            self.advance_clock()
         answers = [inbox.resolve_wait(self.store, NEW.tenant, wait.id, Resolution(action=action)) for _ in range(times)]
         refusals = [result.code for result in self.at_once(answers) if isinstance(result, ApiError)]
         counts = wait.outcome is None and wait.due_at > time.time()
