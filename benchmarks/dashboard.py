@@ -107,7 +107,7 @@ def multiply(connection, size, run_id, batch_id, schedule_id, tree_id):
         f"INSERT INTO ledger ({', '.join(tables.ledger.c.keys())}) SELECT {values}"
         f" FROM (SELECT * FROM ledger LIMIT 1) AS original CROSS JOIN runs CROSS JOIN ({calls}) AS calls"
     )
-    for index in indexes:
+    for index in sorted(indexes, key=lambda index: index.name):  # As the migration does. SQLite's plans depend on it.
         connection.execute(CreateIndex(index))
     for table in (rollups.marks, rollups.spend, rollups.stragglers, rollups.endings):
         connection.execute(table.delete())
@@ -153,6 +153,7 @@ def populate(covey, size, children):
         *("/?window=1h", "/?window=24h", "/?window=30d", "/runs", "/runs?rows=1", "/runs/new"),
         *(f"/runs?status={status}" for status in ("queued", "running", "waiting", "succeeded", "failed", "cancelled")),
         *("/runs?agent=agent3", "/runs?agent=reader", "/runs?user=user7", "/runs?user=nobody"),
+        *("/runs?session_id=session_0", "/runs?schedule_id=schedule_0"),
         *("/runs?status=failed&agent=agent3&user=user7", "/runs?status=cancelled&agent=agent3"),
         *(f"/runs/{run.id}", f"/runs/{middle.id}/transcript", f"/runs/{live.id}", f"/runs/{tree.id}"),
         *(f"/runs/{tree.id}?cursor={middle.id}", f"/runs/{tree.id}?status=timed_out", f"/runs/{tree.id}/events/2"),

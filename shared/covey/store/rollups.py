@@ -110,8 +110,15 @@ def mark_of(sums: Table) -> ColumnElement[float]:
 
 
 def of_stragglers(*columns: Any) -> Any:
-    """Selects from their ledger rows. Conditions on those must not be indexable, or all of a period would be read."""
-    return select(*columns).join_from(stragglers, ledger, and_(*(key == ledger.c[key.name] for key in stragglers.c)))
+    """Selects from their ledger rows. The join is written so that SQLite cannot begin it by reading the ledger."""
+    return select(*columns).join_from(
+        stragglers,
+        ledger,
+        and_(
+            ledger.c.run_id == stragglers.c.run_id.concat(word("")),
+            *(ledger.c[name] == stragglers.c[name] + _ZERO for name in ("epoch", "number")),
+        ),
+    )
 
 
 def _adding(sums: Table) -> Query:

@@ -72,7 +72,8 @@ def _index_runs(name: str, *columns: str, where: str) -> None:
 
 # Every state of a run that an index covers costs a write, so each covers as few as it can.
 _index_runs("runs_by_end", "finished_at", where="finished_at IS NOT NULL")
-_index_runs("runs_alone", "tenant", "id", where="parent_id IS NULL AND batch_id IS NULL")
+# Of two indexes that look alike, SQLite takes the one made later, so the names matter. A test holds the plans.
+_index_runs("runs_outside_batches", "tenant", "id", where="parent_id IS NULL AND batch_id IS NULL")
 _index_runs("runs_by_agent", "tenant", "agent", "id", where="parent_id IS NULL")
 _index_runs("runs_failed_rows", "batch_id", "batch_row", where="batch_id IS NOT NULL AND error IS NOT NULL")
 # SQLite matches a condition to one of these terms, but not to `<> 'succeeded'`.

@@ -1,0 +1,38 @@
+"""SQLite plans with no statistics, and a wrong index costs nothing until there are a million rows."""
+
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from covey.store import costs, rollups, views
+from covey.store.insights import batches, overview
+from covey.types import RunStatus
+from covey.types.insights import RowGroup
+
+
+def listing(*given, status=None):
+    return views._listing(frozenset(["roots_only", *given]), status)
+
+
+PLANS = {
+    "stragglers to fold": (rollups._SETTLED, "SCAN rollup_stragglers"),
+    "stragglers in a report": (costs._report(rollups.CUTS[0], ("agent",), False), "SCAN rollup_stragglers"),
+    "recent endings": (overview._endings(60), "runs_by_end"),
+    "causes": (batches._CAUSES, "runs_failed_rows"),
+    "failed rows": (batches._positions(RowGroup.FAILED, True), "runs_failed_rows"),
+    "active rows": (batches._positions(RowGroup.ACTIVE, False), "runs_in_window"),
+    "runs outside batches": (listing("outside_batches"), "runs_outside_batches"),
+    "runs of an agent": (listing("agent"), "runs_by_agent"),
+    "failed runs": (listing(status=RunStatus.FAILED), "runs_unsuccessful"),
+    "waiting runs": (listing(status=RunStatus.WAITING), "runs_under_way"),
+}
+
+
+@pytest.mark.parametrize("location", ["sqlite"], indirect=True)
+def test_reports_read_the_index_that_is_meant_for_them(store, location):
+    with closing(sqlite3.connect(location)) as connection:
+        for name, (query, expected) in PLANS.items():
+            sql = query.compiled("sqlite")[0]
+            plan = " ".join(row[3] for row in connection.execute(f"EXPLAIN QUERY PLAN {sql}", [None] * sql.count("?")))
+            assert expected in plan, (name, plan)
