@@ -457,9 +457,6 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index(
-        "runs_alone", "runs", ["tenant", "id"], unique=False, **_where("parent_id IS NULL AND batch_id IS NULL")
-    )
-    op.create_index(
         "runs_by_age",
         "runs",
         ["tenant", "finished_at"],
@@ -512,6 +509,13 @@ def upgrade() -> None:
     )
     op.create_index(
         "runs_in_window", "runs", ["batch_id"], unique=False, **_where("batch_id IS NOT NULL AND finished_at IS NULL")
+    )
+    op.create_index(
+        "runs_outside_batches",
+        "runs",
+        ["tenant", "id"],
+        unique=False,
+        **_where("parent_id IS NULL AND batch_id IS NULL"),
     )
     op.create_index(
         "runs_published", "runs", ["queue", "lane", "published_at"], unique=False, **_where("published_at IS NOT NULL")
