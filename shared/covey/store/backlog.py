@@ -16,7 +16,7 @@ _BATCH = 500
 
 _root_id = func.substr(runs.c.path, 1, func.length(runs.c.id), type_=runs.c.id.type)
 _of_jobs = among(func.coalesce(runs.c.batch_id, runs.c.session_id, _root_id), "jobs")
-_flow = (runs.c.tenant, runs.c.priority)
+_flow = runs.c[Flow._fields]
 _held = select(runs.c.id).where(*IN_FLOW, *HELD_BACK).order_by(runs.c.queued_at, runs.c.id)
 _held = _held.limit(bindparam("count", type_=Integer))
 _passed = select(runs.c.id).where(
@@ -24,9 +24,10 @@ _passed = select(runs.c.id).where(
 )
 _passed = _passed.order_by(runs.c.published_at, runs.c.id).limit(_BATCH)
 
+# With `queue =` in it, PostgreSQL would walk another index through the whole backlog.
 _NEXT_FLOW = Query(
     select(*_flow)
-    .where(runs.c.queue == bindparam("queue"), *HELD_BACK)
+    .where(*HELD_BACK)
     .where(tuple_(*_flow) > tuple_(*(bindparam(column.name, type_=column.type) for column in _flow)))
     .order_by(*_flow)
     .limit(1)
@@ -40,8 +41,8 @@ async def release(store: Store, shares: Shares, queues: Iterable[str], jobs: Col
     more = False
     for queue in queues:
         flow = Flow(queue, "", "")
-        while found := await store.fetch(_NEXT_FLOW, **flow._asdict()):
-            more |= await _release(store, shares, flow := Flow(queue, *found[0]), jobs)
+        while (found := await store.fetch(_NEXT_FLOW, **flow._asdict())) and found[0]["queue"] == queue:
+            more |= await _release(store, shares, flow := Flow(*found[0]), jobs)
     return more
 
 

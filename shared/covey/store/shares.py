@@ -64,7 +64,8 @@ _AHEAD = _count(*IN_FLOW, *HELD_BACK, runs.c.queued_at < bindparam("since"))
 _by_flow = select(runs.c.tenant, runs.c.priority, func.count()).group_by(runs.c.tenant, runs.c.priority)
 _by_lane = _by_flow.add_columns(runs.c.lane).group_by(runs.c.lane)
 _PUBLISHED = Query(_by_lane.where(runs.c.queue == bindparam("queue"), runs.c.published_at.is_not(None)))
-_RUNNING = Query(_by_flow.where(runs.c.queue == bindparam("queue"), runs.c.owner.is_not(None)))
+# As a range, since SQLite would otherwise read every run in order of tenant.
+_RUNNING = Query(_by_flow.where(runs.c.queue == bindparam("queue"), runs.c.owner.between(word(""), word("~"))))
 
 
 class Shares:
