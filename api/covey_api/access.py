@@ -20,7 +20,7 @@ from covey.store.keys import use_key
 from covey.types.tenants import Scope
 from covey_api.problems import problem, refusal_of
 
-_CHANGES_NOTHING = {("POST", "/v1/schedules/preview")}
+_OPEN_TO_READERS = {("POST", "/v1/schedules/preview"), ("POST", "/v1/sign-in-links")}
 _RECHECK_SECONDS = 1
 
 
@@ -108,7 +108,7 @@ class RequireKey:
             if "covey.caller" not in scope:  # The dashboard and /mcp call from within this process, and say for whom.
                 scope["covey.caller"] = await authenticate(self._backend, Headers(scope=scope))
             caller: Caller = scope["covey.caller"]
-            if scope["method"] not in ("GET", "HEAD") and (scope["method"], scope["path"]) not in _CHANGES_NOTHING:
+            if scope["method"] not in ("GET", "HEAD") and (scope["method"], scope["path"]) not in _OPEN_TO_READERS:
                 caller.require_full_scope()
         except (ApiError, Unavailable) as error:
             return await problem(refusal_of(error))(scope, receive, send)

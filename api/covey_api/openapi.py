@@ -36,7 +36,7 @@ def _completed(document: dict[str, Any]) -> dict[str, Any]:
         for operation in operations.values():
             operation["responses"].pop("422", None)
             operation["responses"] |= _ERRORS
-            if path.startswith("/v1/"):
+            if path not in ("/healthz", "/readyz"):
                 operation["security"] = [{"key": []}]
             for form in operation.get("requestBody", {}).get("content", {}).values():
                 for name, schema in form["schema"].pop("$defs", {}).items():

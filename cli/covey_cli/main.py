@@ -71,6 +71,8 @@ def _options(
     tenant: Annotated[str | None, typer.Option(help="With the operator's key: the tenant to act for.")] = None,
 ) -> None:
     if tenant is not None:
+        if not tenant.strip():  # An unset shell variable must not mean the tenant `default`.
+            raise ConfigError("--tenant is empty.")
         os.environ["COVEY_TENANT"] = tenant
 
 

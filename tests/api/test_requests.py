@@ -14,15 +14,14 @@ def problem_of(response):
     return response.status_code, response.json()["code"], response.json()["detail"]
 
 
-def test_every_route_under_v1_needs_the_key(covey):
+def test_every_route_but_the_probes_needs_the_key(covey):
     paths = covey.http.get("/openapi.json").json()["paths"]
-    assert {path for path in paths if not path.startswith("/v1/")} == {"/healthz", "/readyz"}
     with httpx2.Client(base_url=covey.url) as stranger:
         for path, methods in paths.items():
             for method in methods:
                 for header in (b"", b"Bearer wrong", b"Bearer \xff", f"Basic {covey.api_key}".encode()):
                     response = stranger.request(method, path, headers={"Authorization": header})
-                    assert response.status_code == (401 if path.startswith("/v1/") else 200)
+                    assert response.status_code == (200 if path in ("/healthz", "/readyz") else 401), path
 
 
 @pytest.mark.parametrize(

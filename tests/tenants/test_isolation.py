@@ -200,9 +200,8 @@ def test_a_read_only_key_reads_all_of_its_tenant_but_changes_nothing_and_gets_no
     linked = {**ids, "run_id": run.id, "batch_id": batch.id}
     with_links = []
     for method, path in routes_of(service):
-        if method != "GET":
-            expected = (422, "invalid_request") if path == "/v1/schedules/preview" else (403, "read_only_key")
-            assert refusal(send(reader, method, path, ids)) == expected, path
+        if method != "GET" and path not in ("/v1/schedules/preview", "/v1/sign-in-links"):
+            assert refusal(send(reader, method, path, ids)) == (403, "read_only_key"), path
             continue
         assert send(reader, method, path, ids).status_code == send(full, method, path, ids).status_code, path
         if not path.endswith("/events"):  # The stream of a run that waits does not end.

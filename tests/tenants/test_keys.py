@@ -71,6 +71,7 @@ def test_the_commands_make_use_and_revoke_a_key(service):
     run = json.loads(service.command("run", "go", "--json", COVEY_API_KEY=key).stdout)
     assert run["tenant"] == "typed"
     assert run["id"] in service.command("--tenant", "typed", "runs", "list").stdout
+    assert service.command("--tenant", "", "runs", "list").returncode == 2
     [_, row] = service.command("keys", "list", "--tenant", "typed").stdout.splitlines()
     assert row.split()[1:5] == ["typed", "full", "laptop", f"…{key[-4:]}"]
     assert service.command("keys", "revoke", row.split()[0]).returncode == 0

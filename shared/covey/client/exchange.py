@@ -1,7 +1,6 @@
 """One exchange with the API: where it is, what its errors mean, and when to try again."""
 
 import json
-import os
 import re
 import secrets
 import time
@@ -18,6 +17,7 @@ from pydantic import BaseModel, ValidationError
 from covey.address import Address, find_address
 from covey.errors import ApiError, ConfigError, Unreachable
 from covey.fields import NAME_PATTERN
+from covey.settings import load_settings
 from covey.text import scrub
 from covey.types import Page, Run
 from covey.types.batches import Batch
@@ -72,16 +72,16 @@ class Exchange(ABC):
         Args:
             url: Default: `COVEY_URL`, else the embedded server that holds the data folder.
             api_key: Default: `COVEY_API_KEY`, else that embedded server's key.
-            tenant: The tenant that the operator's key acts for. Default: `COVEY_TENANT`, else the key's own.
+            tenant: The tenant that the operator's key acts for. Default: `COVEY_TENANT`, unless `api_key` is given.
             retry_for: Seconds to go on trying when an API that has answered before stops answering.
             locate: Finds the API in place of `url` and `api_key`, at first and after each failure.
         """
         self._locate = locate or (lambda: find_address(url, api_key))
         self._address: Address | None = self._locate()
         self._first_url = self._address.url
-        self._tenant = tenant or os.environ.get("COVEY_TENANT")
-        if self._tenant and not re.fullmatch(NAME_PATTERN, self._tenant):
-            raise ConfigError("A tenant's name has up to 64 letters, digits, dots, dashes and underscores.")
+        self._tenant = load_settings().tenant if tenant is None and api_key is None else tenant
+        if self._tenant is not None and not re.fullmatch(NAME_PATTERN, self._tenant):
+            raise ConfigError("A tenant's name has 1 to 64 letters, digits, dots, dashes and underscores.")
         self._retry_for = retry_for
         self._answered = False
 
