@@ -15,7 +15,7 @@ from tests.chaos.network import PATHS
 class Fault(NamedTuple):
     kind: str
     due: float
-    """In seconds from the start. It waits for an earlier fault of the same target to end."""
+    """By the pace's clock. It waits for an earlier fault of the same target to end."""
     worker: int | None
     seconds: float
     direction: str
@@ -112,11 +112,11 @@ def plan(seed, count, kinds, interval, lease):
     return faults
 
 
-async def inject(fleet, faults, say):
+async def inject(fleet, faults, pace, say):
     started, done, turns = time.monotonic(), [], defaultdict(asyncio.Lock)
 
     async def one(fault):
-        await asyncio.sleep(fault.due)
+        await pace.until(fault.due)
         worker = None if fault.worker is None else fleet.workers[fault.worker]
         async with turns[worker or fault.kind.split("-")[1]]:
             if target := worker or (fault.kind == "restart-api" and fleet.api):

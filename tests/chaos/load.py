@@ -41,11 +41,11 @@ class Diary:
 
 
 class Users:
-    def __init__(self, clients, office, seed, runs, seconds, *, poison):
+    def __init__(self, clients, office, pace, seed, runs, seconds, *, poison):
         self.diary = Diary(rows=[f"row {n}" for n in range(runs // 5)], monthly_usd=jobs.monthly_usd(runs))
         self.absent = {jobs.ABSENT}
         self._clients, self._home = clients, clients[jobs.HOME]
-        self._office, self._seconds, self._poison = office, seconds, poison
+        self._office, self._pace, self._seconds, self._poison = office, pace, seconds, poison
         self._step = math.ceil(2 * len(self.diary.rows) / _TOP_UPS) * jobs.CALL_USD
         self._jobs = _deal(random.Random(seed), runs - len(self.diary.rows) - _PARKED)
 
@@ -63,10 +63,10 @@ class Users:
 
     async def submit_load(self):
         """At an even pace. The client tries again through an outage, with the same idempotency key."""
-        started, at_once = time.monotonic(), asyncio.Semaphore(100)
+        at_once = asyncio.Semaphore(100)
         async with asyncio.TaskGroup() as group:
             for number, (prompt, options) in enumerate(self._jobs):
-                await asyncio.sleep(started + self._seconds * number / len(self._jobs) - time.monotonic())
+                await self._pace.until(self._seconds * number / len(self._jobs))
                 await at_once.acquire()
                 group.create_task(self.submit(prompt, **options)).add_done_callback(lambda _: at_once.release())
                 if self._poison and number == len(self._jobs) // 20:
@@ -112,7 +112,7 @@ class Users:
     async def _top_up(self):
         """In steps, which spread the batch over the faults and bring it to its cap many times."""
         caps = self.diary.caps
-        if time.time() >= caps[0][0] + self._seconds * len(caps) / _TOP_UPS or len(caps) >= _TOP_UPS:
+        if self._pace.now >= self._seconds * min(1, len(caps) / _TOP_UPS):
             caps.append((time.time(), caps[-1][1] + self._step))
             await self._home.set_batch_budget(self.diary.batch_id, caps[-1][1])
 

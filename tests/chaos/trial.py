@@ -12,6 +12,7 @@ from tests.chaos.evidence import Evidence, Lull
 from tests.chaos.fleet import WORKERS, Fleet, own_queue
 from tests.chaos.load import Users
 from tests.chaos.outside import Bank, Office, Provider
+from tests.chaos.pace import Pace
 
 _UNFINISHED = """
 SELECT (SELECT count(*) FROM runs WHERE finished_at IS NULL) + (SELECT count(*) FROM batches WHERE finished_at IS NULL),
@@ -41,11 +42,12 @@ class Trial:
             guest_key = (await clients[jobs.HOME].create_key(jobs.GUEST)).key
             clients[jobs.GUEST] = await stack.enter_async_context(connect(guest_key))
             await clients[jobs.GUEST].me()  # A client waits out an outage only if the API has answered it before.
-            seconds = (options.faults + 1) * options.interval
-            users = Users(clients, self._office, options.seed, options.runs, seconds, poison=options.poison)
+            pace, seconds = Pace(), (options.faults + 1) * options.interval
+            users = Users(clients, self._office, pace, options.seed, options.runs, seconds, poison=options.poison)
             await users.open_accounts()
-            lasting.append(group.create_task(users.answer_waits()))
-            injected, _ = await asyncio.gather(faults.inject(fleet, plan, self._say), users.submit_load())
+            watch = pace.watch(fleet.database_url, options.patience)
+            lasting += map(group.create_task, [pace.tick(), watch, users.answer_waits()])
+            injected, _ = await asyncio.gather(faults.inject(fleet, plan, pace, self._say), users.submit_load())
             lull = await self._settle(users)
             found = await evidence.records(clients, fleet.database_url, users.diary.batch_id)
             for task in lasting:
