@@ -1,11 +1,14 @@
 """A deployment for the dashboard's tests, and a browser without a screen."""
 
+import json
 import re
+import sys
 from html import unescape
 
 import httpx2
 
 from tests.harness import project
+from tests.harness.services import ROOT
 
 
 def config(model_url, remote_url):
@@ -15,9 +18,22 @@ model = "main"
 tools = ["tests.harness.tools:add", "tests.harness.tools:repeat"]
 approve = ["add", "repeat"]
 
+[agents.open]
+model = "main"
+tenants = ["saver"]
+
 [agents.linked]
 model = "main"
 tools = ["mcp:tracker"]
+
+[agents.curious]
+model = "main"
+tools = ["mcp:asking"]
+
+[mcp.asking]
+command = {json.dumps(sys.executable)}
+args = {json.dumps([str(ROOT / "tests/harness/mcp_asking.py"), "sdk", "600"])}
+shared = true
 
 [mcp.tracker]
 url = "{remote_url}"

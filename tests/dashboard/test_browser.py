@@ -148,6 +148,21 @@ def test_approvals_arrive_live_without_disturbing_a_reason_that_is_being_typed(p
     assert "Not today" in site.client.wait(denied.id).output
 
 
+def test_a_question_gets_a_form_that_keeps_a_wrong_answer_and_says_what_is_wrong(page, site, model):
+    model.script = steps(Call("asking__quote"))
+    run = site.client.run("How much?", agent="curious")
+    page.goto("/inbox")
+    expect(page.get_by_role("article")).to_contain_text("How many seats?")
+    page.get_by_label("Count").fill("2.5")
+    page.get_by_role("button", name="Answer").click()
+    expect(page.get_by_role("alert")).to_contain_text("integer")
+    expect(page.get_by_label("Count")).to_have_value("2.5")
+    page.get_by_label("Count").fill("3")
+    page.get_by_label("Count").press("Enter")
+    expect(page.get_by_role("status")).to_have_text("Answer sent.")
+    assert site.client.wait(run.id).output == '["30 dollars"]'
+
+
 def test_a_batch_is_uploaded_topped_up_retried_and_exported(page, site, model, tmp_path):
     (table := tmp_path / "firms.csv").write_text("id,Name\n" + "".join(f"f{n},Firm {n}\n" for n in range(6)))
     model.script = lambda request: (

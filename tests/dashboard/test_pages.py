@@ -123,6 +123,17 @@ def test_long_text_is_cut_with_a_link_to_all_of_it_and_unknown_events_are_shown(
     assert "z" * 5000 + "END" in visitor.get(link(response, "All 5,003 characters")).text
 
 
+def test_subagents_are_under_their_own_call(site, visitor, model):
+    moves = [fan_out(*["early"] * 12), fan_out("late")]
+    model.script = lambda request: moves[request.turn] if request.prompt == "go" and request.turn < 2 else "ok"
+    response = visitor.get(f"/runs/{site.client.run('go').id}")
+    _, first, second = response.text.split('<div class="call"')
+    shown = [re.findall(r'<bdi class="line">(\w+)', call) for call in (first, second)]
+    assert shown == [["early"] * 10, ["late"]]
+    of_first = visitor.get(link(response, "All 12 subagents of this call"))
+    assert len(re.findall('id="node-', of_first.text)) == 1 + 12
+
+
 def test_a_call_whose_result_is_on_the_next_page_of_a_transcript_is_shown_there(site, visitor, model):
     model.script = steps(*[[Call("add", {"a": 1000 * turn, "b": n}) for n in range(29)] for turn in range(1, 8)], "end")
     first = visitor.get(f"/runs/{site.client.run('go').id}")

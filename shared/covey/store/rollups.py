@@ -7,7 +7,7 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from operator import add
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
@@ -201,19 +201,20 @@ class _Rollup(NamedTuple):
     undo: Sequence[Query]
 
 
+# From the names with an empty one after them, those of each cut.
+_PICKS = [(cut, itemgetter(*(n if name in cut.keeps else -1 for n, name in enumerate(NAMES)))) for cut in CUTS]
+
+
 def _spend_rows(groups: Iterable[Record]) -> list[dict[str, Any]]:
-    totals: dict[tuple[Any, ...], list[int]] = {}
-    measures = slice(2 + len(NAMES), 2 + len(NAMES) + len(MEASURES))
-    kept = [(cut, [name in cut.keeps for name in NAMES]) for cut in CUTS]
-    for group in groups:
-        tenant, minute, *names = group[: measures.start]
-        amounts = list(map(int, group[measures]))
-        for cut, keeps in kept:
-            own = [name or "" if keep else "" for name, keep in zip(names, keeps, strict=True)]
-            key = (tenant, cut.name, minute - minute % cut.step, *own)
-            totals[key] = list(map(add, totals[key], amounts)) if key in totals else amounts
+    """Each group has a tenant, a minute, the names and the measures."""
+    parts: dict[tuple[Any, ...], list[Sequence[Any]]] = defaultdict(list)
+    for tenant, minute, *rest in groups:
+        names, amounts = [*(name or "" for name in rest[: len(NAMES)]), ""], rest[len(NAMES) :][: len(MEASURES)]
+        for cut, pick in _PICKS:
+            parts[tenant, cut.name, minute - minute % cut.step, *pick(names)].append(amounts)
     columns = ("tenant", "cut", "start", *NAMES, *MEASURES)
-    return [dict(zip(columns, (*key, *amounts), strict=True)) for key, amounts in totals.items()]
+    totals = ((*key, *map(int, map(sum, zip(*amounts, strict=True)))) for key, amounts in parts.items())
+    return [dict(zip(columns, total, strict=True)) for total in totals]
 
 
 async def _read_ledger(store: Store, **span: Any) -> Change:
