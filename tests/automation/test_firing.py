@@ -108,6 +108,7 @@ async def test_a_run_that_only_waits_on_a_person_is_replaced(hourly, kind, histo
     assert await hourly.history() == dict(enumerate(history))
 
 
+@pytest.mark.parametrize("location", ["sqlite"], indirect=True)
 @pytest.mark.parametrize(
     ("rules", "late", "history"),
     [

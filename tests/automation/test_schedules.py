@@ -170,7 +170,9 @@ def test_a_bad_schedule_is_refused_with_its_cause(covey, fields, cause):
 
 
 def test_a_schedule_in_the_config_fires_and_catches_up_after_a_restart(deploy, model):
-    table = f'[schedules.beat]\ncron = "{EACH_SECOND}"\ninput = "go"\ncatch_up = "all"\noverlap = "queue"'
+    table = (
+        f'[schedules.beat]\ncron = "{EACH_SECOND}"\ninput = "go"\ncatch_up = "all"\noverlap = "queue"\nmax_backlog = 99'
+    )
     covey = deploy("sqlite", config(model.url, table))
     [server] = covey.start()
     assert refusal(covey.client.delete_schedule, "beat").code == "in_config"
@@ -180,6 +182,6 @@ def test_a_schedule_in_the_config_fires_and_catches_up_after_a_restart(deploy, m
     until(lambda: time.time() > missed)
     covey.start_worker()
     until(lambda: (last := covey.client.schedule("beat").last_success_at) and last.timestamp() >= missed)
-    history = {each.scheduled_at.timestamp(): each for each in covey.client.firings("beat").data}
+    history = {each.scheduled_at.timestamp(): each for each in covey.client.firings("beat", limit=1000).data}
     assert (history[missed].trigger, history[missed].status) == ("catch_up", "succeeded")
     assert max(history) - min(history) + 1 == len(history)

@@ -100,11 +100,13 @@ def test_a_receiver_may_ask_for_a_longer_pause(covey, model, receiver):
 def test_a_hanging_receiver_delays_no_other_and_gets_everything_after_a_crash(deploy, model):
     with Receiver() as receiver, Receiver() as absent, absent.down():
         tables = webhook("ops", receiver), webhook("stuck", receiver, "timeout = 2"), webhook("gone", absent)
-        covey = deploy(config=config(model.url, *tables, webhook("acme", receiver, 'tenants = ["acme"]')))
+        more = webhook("frozen", receiver, "timeout = 300"), webhook("acme", receiver, 'tenants = ["acme"]')
+        covey = deploy(config=config(model.url, *tables, *more))
         [worker] = covey.start()
-        receiver.answers["stuck"] = lambda: asyncio.sleep(3600)
+        receiver.answers["stuck"] = receiver.answers["frozen"] = lambda: asyncio.sleep(3600)
         runs = {covey.client.submit("go").id for _ in range(50)}
-        until(lambda: len(receiver.received["ops"]) == 50)
+        until(lambda: len(receiver.received["ops"]) >= 50 and len(receiver.received["frozen"]) == 32)
+        until(lambda: covey.client.deliveries(webhook="gone").data[-1].attempts)
         worker.end()
         del receiver.answers["stuck"]
         (covey.folder / "covey.toml").write_text(config(model.url, *tables[:2]))
