@@ -180,7 +180,7 @@ def test_rows_that_wait_for_one_budget_are_one_item_and_the_cap_it_suggests_is_e
     until(lambda: len(site.client.waits().data) == 3)
     response = visitor.get("/inbox")
     assert re.search(r"Inbox 1 .* A batch's budget needs a top-up .* 3 runs, such as", text_of(response))
-    action, least = re.search(r'action="(/budgets/\w+)".*placeholder="([\d.]+) or more', response.text, re.S).groups()
+    action, least = re.search(r'action="(/budgets/\w+)".*placeholder="≥ ([\d.]+)', response.text, re.S).groups()
     assert least == "0.10"
     visitor.send_form(action, budget_usd=least)
     until(lambda: site.client.batch(batch.id).done, "a row to end")
