@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from pydantic_core import from_json
-from sqlalchemy import Integer, bindparam, func, or_, select, true
+from sqlalchemy import Integer, bindparam, func, select, true
 
 from covey.errors import not_found
 from covey.ids import may_be_id
@@ -90,19 +90,27 @@ async def list_runs(store: Store, tenant: str, where: RunFilter, *, limit: int, 
     """Newest first, except that the children of one run come in input order."""
     given = {**vars(where), "cursor": cursor}
     params = {name: value for name, value in given.items() if value is not None and value is not False}
-    query = _listing(frozenset(params), where.status)
-    rows = await store.fetch(query, **params, tenant=tenant, limit=limit + 1)
+    # A query for each stored status, since only then does an index have them in order.
+    stored = [HELD, where.status] if where.status is RunStatus.QUEUED else [where.status]
+    found = {
+        row["id"]: row
+        for status in stored
+        for row in await store.fetch(_listing(frozenset(params), status), **params, tenant=tenant, limit=limit + 1)
+    }
+    rows = [found[run_id] for run_id in sorted(found, reverse=where.parent_id is None)]
     data = await _present(store, rows[:limit])
     return Page(data=data, next_cursor=data[-1].id if len(rows) > limit else None)
 
 
 @cache
-def _listing(given: frozenset[str], status: RunStatus | None) -> Query:
+def _listing(given: frozenset[str], status: str | None) -> Query:
     ascending = "parent_id" in given
+    # As an expression it fits no index, so SQLite takes the session's or the schedule's.
+    tenant = runs.c.tenant.concat(word("")) if given & {"session_id", "schedule_id"} else runs.c.tenant
     conditions = {
         **{name: runs.c[name] == bindparam(name) for name in _MATCHED},
         # The caller has found the parent within its tenant. Saying so again would lead SQLite to the wrong index.
-        "tenant": true() if ascending else runs.c.tenant == bindparam("tenant"),
+        "tenant": true() if ascending else tenant == bindparam("tenant"),
         "since": runs.c.created_at >= bindparam("since"),
         "until": runs.c.created_at < bindparam("until"),
         "roots_only": runs.c.parent_id.is_(None),
@@ -111,8 +119,7 @@ def _listing(given: frozenset[str], status: RunStatus | None) -> Query:
     }
     statement = select(runs).where(*(conditions[name] for name in given - {"status"} | {"tenant"}))
     if status:
-        stored = [status, HELD] if status is RunStatus.QUEUED else [status]
-        statement = statement.where(or_(*(runs.c.status == word(name) for name in stored)))
+        statement = statement.where(runs.c.status == word(status))
     return Query(
         statement.order_by(runs.c.id if ascending else runs.c.id.desc()).limit(bindparam("limit", type_=Integer))
     )
