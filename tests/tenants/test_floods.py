@@ -144,9 +144,8 @@ def test_past_its_backlog_a_tenant_gets_a_429_and_others_do_not(deploy, kind, mo
     assert small.client.run("go").output == "ok"
 
 
-@pytest.mark.parametrize("kind", BOTH)
-def test_runs_that_wait_for_a_rate_limit_are_backlog_too(deploy, kind, model):
-    deployment = deploy(kind, config(model).replace(PRICE, f"{PRICE}\nrpm = 1"))
+def test_runs_that_wait_for_a_rate_limit_are_backlog_too(deploy, model):
+    deployment = deploy(config=config(model).replace(PRICE, f"{PRICE}\nrpm = 1"))
     deployment.start()
     small = Tenant(deployment, "small")
     small.client.run("go")

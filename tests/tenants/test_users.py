@@ -1,5 +1,7 @@
 import pytest
 
+from tests.harness.billing.anthropic import Anthropic
+from tests.harness.billing.provider import PRICE
 from tests.harness.project import Hold
 from tests.harness.waiting import until
 from tests.tenants.conftest import Tenant, furnish, refusal, script, tables_with
@@ -71,3 +73,22 @@ def test_the_command_asks_first_and_names_a_schedule_that_only_the_config_can_re
     assert "runs 1" in done.stdout
     assert "The schedule declared still acts for this user" in done.stderr
     assert client.runs(user="declared-user").data == []
+
+
+def test_a_request_in_a_providers_batch_loses_its_text_and_is_still_paid_for(deploy):
+    with Anthropic() as anthropic:
+        anthropic.holds, agent = True, '[agents.default]\nmodel = "batched"'
+        deployment = deploy(config=anthropic.config("batched", PRICE) + agent)
+        deployment.start()
+        kept = deployment.command("run", "words of bo", "--economy", "--finish-by", "30h", "--detach").stdout.strip()
+        deployment.client.submit("words of ana", user="ana", economy=True)
+        until(lambda: sum(len(job.requests) for job in anthropic.open_jobs) == 2)
+        until(lambda: all(tables_with(deployment, name) for name in anthropic.jobs), "the batch to be recorded")
+        deployment.client.delete_user("ana")
+        assert tables_with(deployment, "words of ana") == set()
+        assert "batched_calls" in tables_with(deployment, "words of bo")
+        for job in anthropic.open_jobs:
+            anthropic.work(job, len(job.requests))
+        anthropic.holds = False
+        assert deployment.client.wait(kept).status == "succeeded"
+        until(lambda: deployment.client.costs()[0].cost_usd == anthropic.usd)

@@ -31,6 +31,7 @@ async def delete_user(request: Request, user: Label) -> DeletedUser:
         connections=await services.consent.forget_user(tenant, user),
     )
     await theirs.delete_deliveries()
+    await theirs.blank_batched_requests()
     deadline = time.monotonic() + _EMPTYING_SECONDS  # Workers do the rest, if there are any.
     while time.monotonic() < deadline and await trash.empty_trash(services.store):
         pass

@@ -4,18 +4,20 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from pydantic_core import from_json
-from sqlalchemy import ColumnElement, Table, bindparam, delete, func, select
+from sqlalchemy import ColumnElement, Table, bindparam, delete, func, select, update
 
 from covey.errors import ApiError
 from covey.store import endings, trash
 from covey.store.batches import controls as batch_controls
 from covey.store.batches import intake
 from covey.store.batches.state import Phase
+from covey.store.economy.calls import RUN_GOES_ON
 from covey.store.schedules import controls as schedule_controls
 from covey.store.sql import Query, among, word
 from covey.store.state import TRASH
 from covey.store.store import Store
 from covey.store.tables import batches, definitions, deliveries, files, runs, schedules, sessions
+from covey.store.tables.of_economy import batched_calls, provider_batches
 from covey.store.transaction import Transaction
 from covey.text import dump
 
@@ -51,6 +53,12 @@ _BATCHES = Query(
 _in_use = select(batches.c.plan).where(batches.c.tenant != word(TRASH))  # By a namesake in another tenant.
 _DROP_PLANS = Query(
     delete(definitions).where(among(definitions.c.digest, "plans"), definitions.c.digest.not_in(_in_use))
+)
+_submitted = select(provider_batches.c.id).where(provider_batches.c.handle.is_not(None))
+_BLANK_REQUESTS = Query(
+    update(batched_calls)
+    .where(batched_calls.c.body != word(""), batched_calls.c.job_id.in_(_submitted), ~RUN_GOES_ON)
+    .values(body=word(""))
 )
 
 
@@ -89,6 +97,10 @@ class Belongings:
 
     async def delete_deliveries(self) -> int:
         return await self._drop(deliveries)
+
+    async def blank_batched_requests(self) -> None:
+        """A call in a provider's batch keeps its row until that ends, for its cost. Nothing needs its text."""
+        await self._store.write(lambda tx: tx.fetch(_BLANK_REQUESTS))
 
     async def _discard_batch(self, batch_id: str) -> None:
         for _ in range(3):  # Somebody may retry it between the two steps.
