@@ -58,11 +58,12 @@ class Budgets(StoreMachine):
         for call in self.calls:
             call.in_flight &= call.claim in self.holders
 
-    @initialize(cap=st.integers(4, 12).map(CENT.__mul__))
-    def start_with_a_tree(self, cap):
+    @initialize(cap=st.integers(6, 12).map(CENT.__mul__), bounds=st.lists(CENTS, min_size=4, max_size=4))
+    def start_with_a_busy_tree(self, cap, bounds):
         self.submit(cap)
         self.do(join(self.store, next(iter(self.holders)), "group", 3, 3))
         self.resume("w2")
+        self.begin_calls([(number, bound, 2) for number, bound in enumerate(bounds)])
 
     @rule(cap=CENTS)
     def submit(self, cap):
@@ -112,8 +113,12 @@ class Budgets(StoreMachine):
         assert isinstance(result, Fenced)
 
     @precondition(lambda self: not all(call.reported for call in self.calls))
-    @rule(number=PICKS, status=st.sampled_from([CallStatus.ANSWERED, CallStatus.REFUSED, CallStatus.CUT_OFF]))
-    def report(self, number, status):
+    @rule(
+        number=PICKS,
+        status=st.sampled_from([CallStatus.ANSWERED, CallStatus.REFUSED, CallStatus.CUT_OFF]),
+        swept=st.booleans(),
+    )
+    def report(self, number, status, swept):
         """Perhaps late, by a worker that has lost the run."""
         call = pick((call for call in self.calls if not call.reported), number)
         call.billed *= status is not CallStatus.REFUSED
@@ -122,6 +127,8 @@ class Budgets(StoreMachine):
         [result] = self.at_once([claims.commit_progress(self.store, call.claim, Progress(charges=[charge]))])
         assert isinstance(result, int if call.claim in self.holders else Fenced), result
         call.counted, call.in_flight, call.reported = call.counted if cost is None else cost, False, True
+        if swept:
+            self.sweep()
 
     @rule(worker=WORKERS)
     def lose_a_worker(self, worker):
