@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -22,3 +23,10 @@ def test_the_batch_story_pays_for_each_row_once(tmp_path):
         ("000003", "Colis non reçu", "shipping", False, "succeeded"),
         ("000011", "Colis non reçu", "other", False, "succeeded"),
     ]
+
+
+def test_the_pipeline_reads_every_line_once():
+    output = json.loads(demo("pipeline", "--json"))["output"]
+    lines = {path.stem: path.read_text().count("\n") for path in (ROOT / "examples/licences/documents").iterdir()}
+    assert output["documents"] == {name: f"{count} lines" for name, count in lines.items()}
+    assert output["overall"] == f"{sum(lines.values())} lines"

@@ -209,6 +209,40 @@ class AnswerRejected(Step):
 
 
 @dataclass(frozen=True)
+class StepStarted(Step):
+    """The user's own code has asked for something durable."""
+
+    kind = "step.started"
+    key: str
+    what: str
+    name: str
+    scope: str | None
+    """Whose order it must be replayed in: the entry's, a tool call's or a hook's. None inside another step."""
+    in_main_task: bool
+    started_at: float
+
+
+@dataclass(frozen=True)
+class StepFinished(Step):
+    kind = "step.finished"
+    key: str
+    what: str
+    name: str
+    value: Any = None
+    error: dict[str, Any] | None = None
+    cancelled: bool = False
+    """By the code that asked for it."""
+
+
+@dataclass(frozen=True)
+class EntryEnded(Step):
+    kind = "entry.ended"
+    answer: str | None
+    raised_by: str | None = None
+    """The step whose error the code did not handle."""
+
+
+@dataclass(frozen=True)
 class RunRetried(Step):
     kind = "run.retried"
 

@@ -39,6 +39,10 @@ model = "dear"
 max_output_tokens = 1000
 economy = true
 
+[agents.own]
+entry = "tests.economy.agent:agent"
+model = "anthropic"
+
 [agents.plain]
 model = "anthropic"
 

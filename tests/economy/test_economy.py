@@ -71,6 +71,16 @@ def test_subagents_inherit_the_mode_tenants_never_share_a_batch_and_list_prices_
     assert ["a", "b"] in together
 
 
+def test_an_unchanged_pydantic_ai_agent_goes_through_the_batch_api_too(covey, anthropic):
+    anthropic.script = lambda prompt, turn: "three" if turn else ADD
+    run = covey.client.run("go", agent="own", economy=True)
+    assert (run.output, run.cost_usd, [bill.batched for bill in anthropic.bills]) == (
+        "three",
+        anthropic.usd,
+        [True] * 2,
+    )
+
+
 def test_a_model_with_no_batch_api_is_refused_at_submit(covey):
     for options in ({"model": "chat"}, {"agent": "mixed"}):
         for submit in (covey.client.submit, lambda text, **rest: covey.client.submit_batch([text], **rest)):

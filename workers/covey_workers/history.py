@@ -12,6 +12,7 @@ from pydantic_ai.messages import (
     ModelMessage,
     ModelRequest,
     ModelResponse,
+    TextPart,
     ToolReturnPart,
     UserPromptPart,
 )
@@ -20,6 +21,7 @@ from covey import journal
 from covey.hooks import Rollback
 from covey.ids import call_id
 from covey.store.database import Record
+from covey_workers.entries.steplog import StepLog
 
 REPLY = TypeAdapter(ModelResponse)
 
@@ -52,6 +54,7 @@ class History:
         self.prompt = [*[user_message(notice or "")] * bool(notice), user_message(prompt, files)]
         self._summary: ModelMessage | None = earlier._summary if earlier else None
         self.messages: list[ModelMessage] = [*(earlier.messages if earlier else ()), *self.prompt]
+        self.attached = files
         self.pages: dict[str, int] = (earlier.pages if earlier else {}) | {file["id"]: file["pages"] for file in files}
         self.authors: list[str] = [*(earlier.authors if earlier else ()), run_id]
         """The runs whose steps are in these messages."""
@@ -81,6 +84,8 @@ class History:
         """Of `answer`."""
         self.answers: dict[str, journal.WaitAnswered] = {}
         """What people have said, by the subject of the wait."""
+        self.steps = StepLog()
+        self._own_calls: dict[str, Call] = {}
         self.hooked_turn = 0
         self.rollbacks: list[Rollback] = []
         """Those that the hooks have not heard of."""
@@ -115,13 +120,21 @@ class History:
             case journal.WaitAnswered():
                 self.answers[step.subject] = step
             case journal.ToolReviewed():
-                self.calls[step.call_id].review = step
+                self.call(step.call_id).review = step
             case journal.ToolNoted():
-                self.calls[step.call_id].noted = step.state
+                self.call(step.call_id).noted = step.state
             case journal.AccountBound():
                 self.accounts[step.server] = step.account
             case journal.ModelBatched():
                 self.batched[step.purpose] = step
+            case journal.StepStarted():
+                self.steps.apply(step)
+            case journal.StepFinished():
+                self._finish_step(step)
+            case journal.EntryEnded(answer=None):
+                self.steps.fatal = step.raised_by
+            case journal.EntryEnded():
+                self.messages.append(ModelResponse([TextPart(step.answer or "")]))
             case journal.ModelDeferred():
                 self.deferred = step
             case journal.ServerFailed():
@@ -131,7 +144,7 @@ class History:
             case journal.ServerSkipped():
                 self.skipped_servers[step.server] = step.reason
             case journal.ToolStarted() | journal.ToolParked():
-                self.calls[step.call_id].started = isinstance(step, journal.ToolStarted)
+                self.call(step.call_id).started = isinstance(step, journal.ToolStarted)
             case journal.ToolFinished():
                 self.calls[step.call_id].result = step
                 self.has_images |= bool(step.images)
@@ -142,6 +155,7 @@ class History:
                 self.repairs_used += step.repair
             case journal.RunRetried():
                 self._roll_back("retried")
+                self.steps.forget_last_failures()
                 if self.answer is not None:
                     self.messages.pop()  # The answer that failed the run.
                 self.answer, self.judgement = None, None
@@ -149,6 +163,10 @@ class History:
                 batched = self.batched  # They may still be answered, and would then be paid for twice.
                 self._forget_troubles()
                 self.batched = batched
+
+    def call(self, call_id: str) -> Call:
+        """One of the last reply, or one that the user's own pydantic-ai agent makes."""
+        return self.calls.get(call_id) or self._own_calls.setdefault(call_id, Call(call_id, "", "", None, False))
 
     def close(self) -> None:
         """Make the messages of a run that has ended fit to be continued, wherever it stopped."""
@@ -171,6 +189,14 @@ class History:
     def outlasts_summary(self, message: ModelMessage) -> bool:
         """A new summary does not free its room."""
         return any(message is kept for kept in (self._summary, *self.prompt))
+
+    def _finish_step(self, step: journal.StepFinished) -> None:
+        self.steps.apply(step)
+
+        if step.what == "model":
+            self.failures = [failure for failure in self.failures if failure.purpose != step.key]
+            self.batched.pop(step.key, None)
+            self.deferred = self.budget_wait_ends = None
 
     def _compact(self, step: journal.HistoryCompacted) -> None:
         tail = self.messages[max(0, len(self.messages) - step.kept) :]

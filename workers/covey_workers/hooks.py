@@ -16,11 +16,14 @@ from covey.journal import HooksCalled, Note
 from covey.redaction import describe
 from covey.text import dump, load
 from covey.types import RunError, RunStatus
+from covey_workers.entries.durable import context_for
+from covey_workers.entries.flow import Flow
+from covey_workers.entries.values import fingerprint
 from covey_workers.history import Call
 from covey_workers.outcomes import Failed, Finished
 from covey_workers.stretch import Stretch
 from covey_workers.tools.protocol import Result
-from covey_workers.usercode import as_text, context_for, invoke, within
+from covey_workers.usercode import as_text, invoke, within
 
 _ARGUMENTS = {
     "on_start": 1,
@@ -67,17 +70,14 @@ def _named(stretch: Stretch, name: str) -> list[tuple[str, Callable[..., Any]]]:
 
 async def _call(stretch: Stretch, label: str, hook: Callable[..., Any], of: Call | None, *arguments: Any) -> Any:
     async def caught() -> tuple[Any, str | None]:
-        try:
-            return await invoke(partial(hook, context, *arguments)), None
-        except asyncio.CancelledError:
-            raise
-        except BaseException as error:
-            return None, describe(error)
+        ended = await flow.run(lambda: invoke(partial(hook, context_for(flow, own_id), *arguments)))
+        if not isinstance(ended, asyncio.Future):
+            return None, getattr(ended, "message", "it was stopped")
+        return (None, describe(error)) if (error := ended.exception()) else (ended.result(), None)
 
     await stretch.recorder.commit_notes()  # What the hook emits then stands after what led to it.
-    context = context_for(
-        stretch, of.id if of else f"{call_id(stretch.run.id, stretch.history.turn, 0)}_{label.split()[0]}"
-    )
+    own_id = of.id if of else f"{call_id(stretch.run.id, stretch.history.turn, 0)}_{label.split()[0]}"
+    flow = Flow(stretch, f"{own_id} {label} {fingerprint(arguments)}", can_park=False)
     task = await within(seconds := stretch.agent.tool_timeout, caught())
     value, problem = (None, f"no result within {seconds:g} s") if task is None or task.cancelled() else task.result()
     if problem:

@@ -5,6 +5,7 @@ import asyncio
 from covey_workers import hooks
 from covey_workers.answers import judge_answer
 from covey_workers.compaction import summary_needed
+from covey_workers.entries.running import run_entry
 from covey_workers.goals import pursue_goal
 from covey_workers.models.caller import ModelCaller
 from covey_workers.models.question import next_turn
@@ -18,6 +19,8 @@ async def advance(stretch: Stretch, models: ModelCaller, toolboxes: Toolboxes, d
     history, agent = stretch.history, stretch.agent
     outcome: Outcome | None = None
     toolbox: Toolbox | None = None
+    if agent.entry:
+        outcome = await run_entry(stretch, models, draining)
     while outcome is None:
         if history.answer is not None and not (agent.goal and draining.is_set()):
             outcome = judge_answer(stretch, history.answer)

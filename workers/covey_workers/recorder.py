@@ -100,5 +100,9 @@ class Recorder:
     def add_cost(self, usd: Decimal) -> None:
         self._send(Progress(charges=[self._fee(usd)]))
 
+    def add_unknown_cost(self) -> None:
+        """For a model call that was made out of Covey's reach."""
+        self._send(Progress(charges=[Charge(next(self._numbers), CallStatus.FEE, None)]))
+
     def _send(self, progress: Progress) -> None:
         self._loop.call_soon_threadsafe(claims.send_progress, self._backend.store, self._claim, progress)

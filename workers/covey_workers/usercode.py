@@ -12,18 +12,11 @@ import anyio
 from pydantic_core import to_jsonable_python
 
 from covey.text import scrub
-from covey.tools import Context
-from covey_workers.stretch import Stretch
 
 T = TypeVar("T")
 
 abandoned_threads: set[threading.Event] = set()
 """One item per sync call that timed out or was cancelled and is still running. A thread cannot be stopped."""
-
-
-def context_for(stretch: Stretch, call_id: str) -> Context:
-    run = stretch.run
-    return Context(run.id, call_id, run.tenant, run.user_id, run.meta, run.agent, run.session_id, stretch.recorder)
 
 
 async def invoke(function: Callable[[], Any]) -> Any:

@@ -142,6 +142,7 @@ def _settle(tx: Transaction, run: RunState, epoch: int, charge: Charge) -> None:
         run.cost += charge.cost
         budgets.add(tx, charge.hold.budgets, charge.cost - charge.hold.bound)
     if charge.status is CallStatus.FEE:
+        run.unknown_costs += charge.cost is None
         return _insert(tx, run, epoch, None, charge)
     if run.owned_in(epoch):
         run.open_calls -= 1

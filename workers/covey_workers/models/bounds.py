@@ -4,10 +4,10 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from pydantic_ai.messages import BinaryContent, ModelMessage, ModelResponse
+from pydantic_ai.messages import BinaryContent, FileUrl, ModelMessage, ModelResponse
+from pydantic_core import to_json
 
 from covey.prices import dearest
-from covey.text import dump
 from covey_workers.models.catalog import Endpoint
 from covey_workers.models.question import Question
 
@@ -33,8 +33,11 @@ class Size(NamedTuple):
 
 def size_of(question: Question, model: str | None, pages: Mapping[str, int]) -> Size:
     parameters, (count, tokens) = question.parameters, question.measured.get(model or "", (0, 0))
-    tools = [(tool.name, tool.description, tool.parameters_json_schema) for tool in parameters.function_tools]
-    fixed = _bytes([tools, [part.content for part in parameters.instruction_parts or ()]])
+    tools = [
+        (tool.name, tool.description, tool.parameters_json_schema)
+        for tool in (*parameters.function_tools, *parameters.output_tools)
+    ]
+    fixed = _bytes([tools, parameters.output_object, [part.content for part in parameters.instruction_parts or ()]])
     return weigh(question.messages[count:], pages)._replace(measured=tokens, fixed_bytes=fixed)
 
 
@@ -48,7 +51,7 @@ def weigh(messages: Sequence[ModelMessage], pages: Mapping[str, int]) -> Size:
         texts = [item for item in items if not isinstance(item, BinaryContent)]
         others = [getattr(part, name, None) for name in ("args", "signature", "tool_name", "tool_call_id")]
         new += _PER_PART + _bytes([texts, others])
-        pictures += sum(pages.get(item.identifier, 1) for item in items if isinstance(item, BinaryContent))
+        pictures += sum(pages.get(item.identifier, 1) for item in items if isinstance(item, BinaryContent | FileUrl))
     return Size(0, 0, new, pictures)
 
 
@@ -64,4 +67,4 @@ def cost_bound(size: Size, endpoint: Endpoint, max_output: int, searches: int, *
 
 
 def _bytes(value: object) -> int:
-    return len(dump(value).encode())
+    return len(to_json(value, fallback=str, bytes_mode="base64"))

@@ -3,7 +3,8 @@
 import inspect
 import os
 import re
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -44,6 +45,7 @@ class Catalog:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._endpoints: dict[str, Endpoint] = {}
+        self._aliases: dict[tuple[str, str, str | None], str | None] = {}
 
     @cached_property
     def _http(self) -> httpx2.AsyncClient:
@@ -53,6 +55,25 @@ class Catalog:
         if name not in self._endpoints:
             self._endpoints[name] = self._build(name)
         return self._endpoints[name]
+
+    def place(self, model: Model, given: str | None) -> tuple[str, Endpoint | None]:
+        """The name under which a user's own model is limited and priced: that of an alias for the same model at the
+        same address, if there is one. With no endpoint if it is the model that `given` names."""
+        if given and (built := self._endpoints.get(given)) and built.model is model:
+            return given, None
+        key = (model.system, model.model_name, model.base_url)
+        if key not in self._aliases:
+            self._aliases[key] = next((name for name in self._config.models if self._is(name, key)), None)
+        if alias := self._aliases[key]:
+            return alias, replace(self.get(alias), model=model, settings={})
+        name = f"{model.system}:{model.model_name}"
+        return name, Endpoint(name, name, model, {}, ModelConfig.model_construct(model=name, base_url=model.base_url))
+
+    def _is(self, name: str, key: tuple[str, str, str | None]) -> bool:
+        with suppress(ConfigError):
+            model = self.get(name).model
+            return (model.system, model.model_name, model.base_url) == key
+        return False
 
     async def close(self) -> None:
         if self._endpoints:

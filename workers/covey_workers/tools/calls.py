@@ -59,6 +59,15 @@ async def run_calls(stretch: Stretch, toolbox: Toolbox) -> Parked | Failed | Non
     return combined(unfinished)
 
 
+async def run_call(stretch: Stretch, toolbox: Toolbox, call: Call) -> Result | Parked | Failed:
+    """One call on its own. The caller keeps its result."""
+    if not isinstance(verdict := await _reviewed(stretch, toolbox, call), Cleared):
+        return verdict
+    stretch.record(ToolStarted(call.id, call.name))
+    await stretch.recorder.commit()
+    return await _make(stretch, verdict)
+
+
 async def _reviewed(stretch: Stretch, toolbox: Toolbox, call: Call) -> Cleared | Result | Parked | Failed:
     try:
         return await review(stretch, toolbox, call)

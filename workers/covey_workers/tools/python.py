@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Callable
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, cast
 
 import pydantic_ai
 from pydantic import TypeAdapter
@@ -15,10 +15,13 @@ from covey.errors import ConfigError
 from covey.fields import Duration
 from covey.redaction import describe
 from covey.tools import Context, options_of
+from covey_workers.entries.durable import context_for
+from covey_workers.entries.flow import Flow
 from covey_workers.history import Call
+from covey_workers.outcomes import Failed, Parked
 from covey_workers.stretch import Stretch
 from covey_workers.tools.protocol import Action, Result
-from covey_workers.usercode import as_text, context_for, invoke
+from covey_workers.usercode import as_text, invoke
 
 
 class PythonTool:
@@ -42,12 +45,15 @@ class PythonTool:
         return self._timeout or default
 
     def prepare(self, stretch: Stretch, call: Call, arguments: dict[str, Any]) -> Action:
-        context = context_for(stretch, call.id)
         keywords = self._validator.validate_json(json.dumps(arguments))
-        bound = functools.partial(self._function, *[context] * self._takes_context, **keywords)
 
-        async def action() -> Result:
-            return Result(as_text(await invoke(bound)))
+        async def action() -> Result | Parked | Failed:
+            if not self._takes_context:
+                return Result(as_text(await invoke(functools.partial(self._function, **keywords))))
+            flow = Flow(stretch, call.id, can_park=self.idempotent)
+            bound = functools.partial(self._function, context_for(flow, call.id), **keywords)
+            ended = await flow.run(lambda: invoke(bound))
+            return ended if isinstance(ended, Parked | Failed) else Result(as_text(cast(Any, ended).result()))
 
         return action
 

@@ -1,0 +1,66 @@
+"""pydantic-ai agents that know nothing of Covey."""
+
+import asyncio
+import os
+
+from pydantic import BaseModel
+from pydantic_ai import Agent, ModelRetry, RunContext
+from pydantic_ai.direct import model_request
+from pydantic_ai.messages import ModelRequest
+from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.providers.openai import OpenAIProvider
+
+from tests.entries.flows import gate, mark
+
+
+def own(name):
+    return OpenAIChatModel(name, provider=OpenAIProvider(base_url=os.environ["MODEL_URL"], api_key="none"))
+
+
+class Report(BaseModel):
+    seen: list[str]
+
+
+helper = Agent(own("spare"), instructions="You help.")
+researcher = Agent(own("main"), output_type=Report, instructions="You research.")
+modelless = Agent()
+stranger = Agent(own("unknown"))
+
+
+@researcher.tool_plain
+def note(path: str, text: str) -> dict:
+    if not text:
+        raise ModelRetry("Give a text.")
+    return {"noted": mark(path, text)}
+
+
+@researcher.tool_plain
+async def hold(path: str) -> str:
+    return await gate(path, "hold")
+
+
+@researcher.tool_plain(requires_approval=True)
+def publish(path: str) -> str:
+    return mark(path, "publish")
+
+
+@researcher.tool
+async def delegate(ctx: RunContext, task: str) -> str:
+    return (await helper.run(task, usage=ctx.usage)).output
+
+
+@researcher.tool_plain
+def delegate_in_a_thread(task: str) -> str:
+    return asyncio.run(Agent(own("spare")).run(task)).output
+
+
+@researcher.tool_plain
+async def go_direct(task: str) -> str:
+    return (await model_request(own("spare"), [ModelRequest.user_text_prompt(task)])).text
+
+
+async def streamed(ctx, text):
+    async with helper.run_stream(text) as result:
+        first = await result.get_output()
+    await ctx.ask("Go on?")
+    return [first, (await modelless.run("second")).output]

@@ -1,0 +1,66 @@
+from contextlib import ExitStack
+
+import pytest
+
+from tests.harness import project
+from tests.harness.deployment import Deployment
+from tests.harness.services import Redis
+
+
+def config(url):
+    functions = ("story", "concurrent", "race", "crashing", "changing", "fragile", "misuse")
+    return "\n".join(
+        [
+            project.config(url).split("[agents.")[0],
+            *(f'[agents.{f}]\nentry = "tests.entries.flows:{f}"\nmodel = "main"\nmax_steps = 50' for f in functions),
+            *(f'[agents.{name}]\nentry = "tests.entries.agents:{name}"' for name in ("researcher", "stranger")),
+            """
+[agents.plain]
+model = "main"
+
+[agents.tooled]
+model = "main"
+tools = ["tests.entries.flows:survey", "tests.entries.flows:consult"]
+hooks = ["tests.entries.flows:before_tool_use"]
+subagents = ["plain"]
+
+[agents.guarded]
+entry = "tests.entries.agents:researcher"
+forbidden_tools = ["hold"]
+approve = ["note"]
+
+[agents.chat]
+entry = "tests.entries.agents:modelless"
+model = "dear"
+max_output_tokens = 1000
+
+[agents.streamed]
+entry = "tests.entries.agents:streamed"
+model = "main"
+""",
+        ]
+    )
+
+
+@pytest.fixture(scope="session")
+def one_slot(postgres, tmp_path_factory, session_model):
+    """With one slot, a run that held its own while it waited for others would hang."""
+    with ExitStack() as stack:
+        urls, url = (postgres.new_database(), stack.enter_context(Redis()).url), session_model.url
+        folder = tmp_path_factory.mktemp("entries")
+        deployment = stack.enter_context(Deployment(folder, config(url), *urls, **project.ENVIRONMENT, MODEL_URL=url))
+        deployment.start("--concurrency", 1)
+        yield deployment
+
+
+@pytest.fixture
+def covey(one_slot, model):
+    yield one_slot
+    assert "Traceback" not in one_slot.logs, one_slot.logs
+
+
+@pytest.fixture
+def path(tmp_path):
+    (path := tmp_path / "marks").touch()
+    yield path
+    (tmp_path / "marks.open").touch()
