@@ -232,6 +232,8 @@ class StepFinished(Step):
     error: dict[str, Any] | None = None
     cancelled: bool = False
     """By the code that asked for it."""
+    call: str | None = None
+    """For a tool: the provider's id of the call."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn, TypeVar
 
 from covey.errors import CoveyError
@@ -43,6 +43,7 @@ class Op:
     inner_parks: bool
     """Whether steps inside it can, which would begin it again."""
     is_repeat: bool
+    call: str | None = None
     blocked: int = 0
     """Steps that are waiting: itself, and those inside it."""
 
@@ -169,7 +170,7 @@ class Flow:
             if self._closed:  # It has ignored its cancellation.
                 raise asyncio.CancelledError
             if step.key not in self._log.finished:
-                stretch.record(done)
+                stretch.record(replace(done, call=op.call))
             stretch.recorder.progress.cleared = bool(stretch.claim.crashes) and len(self._ops) == 1
             await self.ours(stretch.recorder.commit())
         finally:

@@ -44,7 +44,7 @@ class DurableTools(WrapperToolset[Any]):
 
         async def action(op: Op) -> Any:
             call = stretch.history.call(f"call_{op.step.key}")
-            call.name, call.arguments = name, adapted.shown
+            call.name, call.arguments, op.call = name, adapted.shown, ctx.tool_call_id
             toolbox = Toolbox({name: adapted}, ModelRequestParameters(), {})
             if not isinstance(result := await flow.ours(run_call(stretch, toolbox, call)), Result):
                 return result
@@ -55,12 +55,7 @@ class DurableTools(WrapperToolset[Any]):
             value = adapted.value if result is adapted.result else result.content
             whole = value if isinstance(value, ToolReturn) else ToolReturn(value)
             stored = values.storable(_RETURN.dump_python(whole, mode="json"), f"The result of the tool {name!r}")
-            return {
-                "call_id": call.id,
-                "provider_id": ctx.tool_call_id,
-                "wrapped": whole is not value,
-                "result": stored,
-            }
+            return {"wrapped": whole is not value, "result": stored}
 
         identity = [ctx.run_step, ctx.tool_call_id, ctx.tool_call_approved]
         kept = await flow.perform("tool", name, identity, action, inner_parks=adapted.idempotent, after=self.agent_key)
