@@ -57,7 +57,7 @@ def test_the_conversation_is_cached_only_where_another_turn_may_read_it(deploy):
         deployment.start()
         deployment.client.run("go")
         deployment.client.run("go", agent="plain")
-    assert ["cache_control" in request["system"][-1] for request in requests] == [True, True]
+    assert ["cache_control" in request["system"][-1] for request in requests] == [True, False]
     assert ["cache_control" in json.dumps({**request, "system": 0, "tools": 0}) for request in requests] == [
         True,
         False,
