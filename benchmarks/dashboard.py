@@ -1,7 +1,7 @@
 """`python -m benchmarks.dashboard`: every page, over a million runs and two trees of 10,000. Fails past 200 ms.
 
 Covey makes one of each thing. SQL then multiplies the runs and their ledger rows, but not their journals, which pages
-only read by key.
+only read by key. The first request for a page compiles its template and fills caches: it is shown, and not judged.
 """
 
 import argparse

@@ -148,6 +148,16 @@ def test_approvals_arrive_live_without_disturbing_a_reason_that_is_being_typed(p
     assert "Not today" in site.client.wait(denied.id).output
 
 
+def test_an_approval_that_comes_too_late_is_still_shown_as_refused_once_its_card_is_gone(page, site, model):
+    model.script = steps(Call("add", {"a": 1, "b": 2}))
+    [wait] = site.client.run("go", agent="careful").waits
+    page.goto("/inbox")
+    page.route("**/waits/*", lambda route: site.client.deny(wait.id) and route.continue_())
+    page.get_by_role("button", name="Approve").click()
+    expect(page.get_by_text("Nothing is waiting for you.")).to_be_visible()
+    expect(page.get_by_role("alert")).to_contain_text("closed already: denied")
+
+
 def test_a_question_gets_a_form_that_keeps_a_wrong_answer_and_says_what_is_wrong(page, site, model):
     model.script = steps(Call("asking__quote"))
     run = site.client.run("How much?", agent="curious")

@@ -8,8 +8,11 @@ from html import unescape
 import pytest
 from starlette.datastructures import FormData
 
+from covey.errors import ApiError
 from covey.testing import Call, Failure, Reply, Tokens
+from covey.types import Event
 from covey_api.pages.dashboard import answers, wording
+from covey_api.pages.dashboard.transcripts import arrange
 from tests.dashboard.conftest import on_both
 from tests.dashboard.site import Visitor, text_of
 from tests.harness.mcp_remote import consent
@@ -165,6 +168,25 @@ def test_rows_are_paged_by_state_and_only_a_rows_latest_try_counts_as_a_failure(
     assert (failures(), indexes(only="failed")) == ([("context_window", 1), ("model_rejected", 1)], [2, 7])
 
 
+def test_every_option_of_the_upload_form_reaches_the_api(site, visitor):
+    form = {
+        "template": "Hi {name}",
+        "agent": "reader",
+        "user": "ana",
+        "name": "Mine",
+        "budget_usd": "2.5",
+        "limit": "1",
+    }
+    form |= {"max_concurrency": "3", "id_column": "code", "files": {"file": ("a.csv", b"code,name\nx,A\ny,B\n")}}
+    batch = site.client.batch(visitor.send_form("/batches", **form).url.path.rpartition("/")[2])
+    assert (batch.template, batch.agent, batch.user, batch.name) == ("Hi {name}", "reader", "ana", "Mine")
+    assert (batch.budget_usd, batch.total, batch.max_concurrency) == (2.5, 1, 3)
+    assert [row.id for row in site.client.results(batch.id)] == ["x"]
+    assert "batch API" in text_of(visitor.send_form("/batches", economy="true", **form))  # This model has none.
+    with pytest.raises(ApiError, match="nowhere"):
+        site.client.submit_batch([{"input": "x"}], accounts={"nowhere": "work"})
+
+
 def test_a_form_sent_twice_starts_one_batch_and_a_sample_can_be_run_in_full(site, visitor):
     form = {"nonce": "once", "limit": "1", "template": "", "files": {"file": ("two.csv", b"input\na\nb\n")}}
     [path] = {visitor.send_form("/batches", **form).url.path for _ in range(2)}
@@ -221,6 +243,23 @@ def test_a_schedule_shows_its_next_firings_in_its_own_zone_and_its_history(site,
     until(lambda: re.search(r"History .* Succeeded .* Manual run_", text_of(visitor.get(path))), "the firing")
     assert "None while it is paused." in text_of(visitor.send_form(f"{path}/pause", back=path))
     assert "Paused digest" in text_of(visitor.get("/schedules"))
+
+
+def test_an_entrys_step_is_one_call_with_its_outcome_and_its_subagents():
+    step = {"key": "k", "what": "fan_out", "name": "reader"}
+    entries = [
+        ("step.started", step),
+        ("subagents.started", {"call_id": "call_k", "count": 2}),
+        ("step.finished", {**step, "value": ["a"], "error": None}),
+        ("step.finished", {"key": "l", "what": "step", "name": "charge", "error": {"message": "no funds"}}),
+        ("step.finished", {"in": "another shape"}),
+    ]
+    items = arrange(
+        [Event(id=n, type=kind, run_id="r", data=data, created_at=0) for n, (kind, data) in enumerate(entries)]
+    )
+    calls = [(call.name, call.count, call.result.is_error) for item in items for call in item.calls]
+    assert (calls, items[-1].event.id) == ([("fan_out: reader", 2, False), ("charge", 0, True)], 4)
+    assert "no funds" in items[1].calls[0].result.content
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,9 @@ PLANS = {
     "runs outside batches": (listing("outside_batches"), "runs_outside_batches"),
     "runs of an agent": (listing("agent"), "runs_by_agent"),
     "failed runs": (listing(status=RunStatus.FAILED), "runs_unsuccessful"),
+    "queued runs": (listing(status=RunStatus.QUEUED), "runs_under_way"),
+    "runs of a session": (listing("session_id"), "runs_by_session"),
+    "runs of a schedule": (listing("schedule_id"), "runs_by_schedule"),
     "waiting runs": (listing(status=RunStatus.WAITING), "runs_under_way"),
 }
 

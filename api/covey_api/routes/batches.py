@@ -26,7 +26,10 @@ router = APIRouter(prefix="/v1/batches", tags=["batches"])
 
 MAX_UPLOAD_BYTES = 2**30
 MAX_INPUTS_BYTES = 32 * 2**20
-_NOT_TEXT = ("max_turns", "max_concurrency", "limit", "reattach", "output_schema", "metadata", "files")
+_NOT_TEXT = (
+    *("max_turns", "max_concurrency", "limit", "reattach", "economy"),
+    *("output_schema", "metadata", "files", "accounts"),
+)
 
 
 async def _find(request: Request, batch_id: str) -> Batch:

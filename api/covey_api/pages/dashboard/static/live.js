@@ -65,14 +65,21 @@ function morphChildren(old, fresh) {
     if (kept) morph(kept, child);
     const node = kept ?? child;
     const inOrder = !previous || previous.compareDocumentPosition(node) & Node.DOCUMENT_POSITION_FOLLOWING;
-    if (!(kept instanceof Element && inOrder)) old.insertBefore(node, previous ? previous.nextSibling : old.firstChild);
+    const place = previous ? previous.nextSibling : old.firstChild;
+    if (node !== place && !(kept instanceof Element && inOrder)) old.insertBefore(node, place);
     previous = node;
   }
 }
 
 function show(page) {
   document.title = page.title;
+  const refusal = document.querySelector("[data-problem]");
   for (const id of ["top", "main"]) morph(document.getElementById(id), page.getElementById(id));
+  // A card that just went away would look as if the click had worked.
+  if (refusal && !refusal.isConnected) {
+    document.getElementById("main").prepend(refusal);
+    refusal.scrollIntoView({ block: "nearest" });
+  }
 }
 
 async function fill(details) {
