@@ -24,7 +24,7 @@ def on_start(ctx, input):
 async def flow(ctx, input):
     return "ok"
 """
-NEEDS = {"tool": "release:shout", "hook": "release:on_start", "model": "new", "server": "new"}
+NEEDS = {"tool": "release:shout", "hook": "release:on_start", "entry": "release:flow", "model": "new", "server": "new"}
 
 
 def new_config(model):

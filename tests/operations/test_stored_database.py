@@ -84,12 +84,14 @@ def test_it_opens_and_resumes_after_a_backup_and_a_restore(filled, postgres, mod
     [approval], [budget] = ([w for w in client.get(ids[name]).waits if w.kind.on_person] for name in ("tree", "poor"))
     assert (approval.kind, budget.kind, client.batch(ids["batch"]).status) == ("approval", "budget", "paused")
     client.approve(approval.id)
+    client.answer(client.get(ids["flow"]).waits[0].id, "yes")
     client.set_run_budget(ids["poor"], 1)
     client.resume_batch(ids["batch"])
     quick, careful = json.loads(answer("tree")[0])
     assert (quick["status"], json.loads(careful["output"])) == ("succeeded", ["marked before paying", "marked paid"])
     assert client.get(ids["tree"]).cost_usd == Decimal("0.05")
     assert (answer("poor"), answer("queued"), answer("delayed")) == (["marked within budget"], ["queued"], ["delayed"])
+    assert answer("flow") == ["marked before asking", "yes"]
     assert "outcome is unknown" in answer("running")[0]
     client.wait_batch(ids["batch"])
     assert [row.output for row in client.results(ids["batch"])] == [f'["row {n}"]' for n in range(4)]

@@ -27,6 +27,7 @@ def work(deployment):
     made = {name: client.run(name) for name in ("finished", "failed")}
     made["tree"] = client.wait(client.submit("tree").id)
     made["poor"] = client.wait(client.submit("poor", budget_usd="0.105").id)
+    made["flow"] = client.wait(client.submit("flow", agent="flow").id)
     made["session"] = client.create_session()
     client.run("first message", session_id=made["session"].id)
     key = client.create_key("acme").key

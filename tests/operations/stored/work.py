@@ -18,6 +18,10 @@ async def pay(name: str) -> str:
     return await mark(name)
 
 
+async def flow(ctx, input):
+    return json.dumps([await ctx.step("first", mark, "before asking"), await ctx.ask("Go on?")])
+
+
 MOVES = {
     "finished": [Call("mark", {"name": "finished"})],
     "tree": [Call("fan_out", {"tasks": ["quick child", "careful child"]})],
