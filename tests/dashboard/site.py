@@ -22,6 +22,14 @@ approve = ["add", "repeat"]
 model = "main"
 tenants = ["saver"]
 
+[agents.pipeline]
+entry = "tests.dashboard.entries:pipeline"
+subagents = ["reader"]
+
+[agents.adopted]
+entry = "tests.dashboard.entries:agent"
+model = "main"
+
 [agents.linked]
 model = "main"
 tools = ["mcp:tracker"]

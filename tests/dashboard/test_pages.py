@@ -10,9 +10,7 @@ from starlette.datastructures import FormData
 
 from covey.errors import ApiError
 from covey.testing import Call, Failure, Reply, Tokens
-from covey.types import Event
 from covey_api.pages.dashboard import answers, wording
-from covey_api.pages.dashboard.transcripts import arrange
 from tests.dashboard.conftest import on_both
 from tests.dashboard.site import Visitor, text_of
 from tests.harness.mcp_remote import consent
@@ -245,21 +243,23 @@ def test_a_schedule_shows_its_next_firings_in_its_own_zone_and_its_history(site,
     assert "Paused digest" in text_of(visitor.get("/schedules"))
 
 
-def test_an_entrys_step_is_one_call_with_its_outcome_and_its_subagents():
-    step = {"key": "k", "what": "fan_out", "name": "reader"}
-    entries = [
-        ("step.started", step),
-        ("subagents.started", {"call_id": "call_k", "count": 2}),
-        ("step.finished", {**step, "value": ["a"], "error": None}),
-        ("step.finished", {"key": "l", "what": "step", "name": "charge", "error": {"message": "no funds"}}),
-        ("step.finished", {"in": "another shape"}),
-    ]
-    items = arrange(
-        [Event(id=n, type=kind, run_id="r", data=data, created_at=0) for n, (kind, data) in enumerate(entries)]
+def test_an_entry_functions_steps_read_as_calls_and_its_question_is_answered_from_the_inbox(site, visitor):
+    run = site.client.run("four", agent="pipeline")
+    assert re.search(r'Publish it\?.*name="json".*value="false">No<', visitor.get("/inbox").text, re.S)
+    visitor.send_form(f"/waits/{run.waits[-1].id}", action="answer", json="false")
+    assert site.client.wait(run.id).output == "4 ok False"
+    transcript = text_of(visitor.get(f"/runs/{run.id}")).partition("Transcript")[2]
+    assert "A person chose to answer: false" in transcript
+    assert re.search(
+        r"measure Done Result 4 .* fan_out: reader Done .* Succeeded a part .* ask: Publish it", transcript
     )
-    calls = [(call.name, call.count, call.result.is_error) for item in items for call in item.calls]
-    assert (calls, items[-1].event.id) == ([("fan_out: reader", 2, False), ("charge", 0, True)], 4)
-    assert "no funds" in items[1].calls[0].result.content
+
+
+def test_a_pydantic_ai_agents_turns_read_like_any_others(site, visitor, model):
+    model.script = steps(Call("double", {"number": 21}), "That is all.")
+    transcript = text_of(visitor.get(f"/runs/{site.client.run('go', agent='adopted').id}")).partition("Transcript")[2]
+    assert re.search(r'adopted main · \$0.0.* double {"number": 21} Done .* { "twice": 42 }.* That is all.', transcript)
+    assert transcript.count("double") == 1
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,7 @@ def arrange(events: Sequence[Event]) -> list[Item]:
             items.append(Item(event, [calls[call_id]]))
         return calls[call_id]
 
-    for event in events:
+    for event in map(_as_our_own, events):
         match event.type, event.data:
             case "model.replied", {"tool_calls": asked}:
                 made = [Call(each["id"], each["name"], each["arguments"], event.id) for each in asked]
@@ -78,8 +78,11 @@ def arrange(events: Sequence[Event]) -> list[Item]:
                 call_of(event, call_id, name).result = result
             case "subagents.started", {"call_id": call_id, "count": count}:
                 call_of(event, call_id, "subagents").count = count
+            case "step.started", {"what": "model" | "tool"}:
+                pass
             case "step.started" | "step.finished", {"key": key, "what": what, "name": name, **rest}:
-                call = call_of(event, f"call_{key}", name if what in ("step", name) else f"{what}: {name}")
+                call = call_of(event, f"call_{key}", name)  # Its subagents may be in the journal before it.
+                call.name = name if what in ("step", name) else f"{what}: {name}"
                 if event.type == "step.finished":
                     problem = rest.get("error") or ("Cancelled." if rest.get("cancelled") else None)
                     call.result = Result(event.id, text_of(problem or rest.get("value")), problem is not None)
@@ -88,6 +91,19 @@ def arrange(events: Sequence[Event]) -> list[Item]:
             case _:
                 items.append(Item(event))
     return items
+
+
+def _as_our_own(event: Event) -> Event:
+    """The turns of a user's pydantic-ai agent are steps, and read like those of any other agent."""
+    match event.type, event.data:
+        case "step.finished", {"what": "model", "value": {"tool_calls": _} as reply}:
+            return event.model_copy(update={"type": "model.replied", "data": reply})
+        case "step.finished", {"what": "tool", "call": str(call_id), "cancelled": False, **step}:
+            content = text_of(step["value"]["result"]["return_value"] if step["error"] is None else step["error"])
+            result = Result(event.id, content, step["error"] is not None)._asdict()
+            data = {"call_id": call_id, "name": step["name"], **result}
+            return event.model_copy(update={"type": "tool.finished", "data": data})
+    return event
 
 
 async def _add_subagents(api: Inside, run_id: str, calls: list[Call]) -> None:
