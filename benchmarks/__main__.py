@@ -20,12 +20,15 @@ class Workload(NamedTuple):
     concurrency: int = 100
     workers: int = 1
     dbos_polling: float = 0.05
+    peer: str = "dbos"
 
 
 WORKLOADS = {
-    "standard": Workload("together", 1000, 0.05),
-    "two-workers": Workload("together", 1000, 0.05, workers=2),
-    "slow-model": Workload("together", 2000, 2, concurrency=2000),
+    "standard": Workload("batch", 1000, 0.05),
+    "pydantic-ai": Workload("batch", 300, 0.05, peer="dbos_with_pydantic_ai"),
+    "single-posts": Workload("together", 1000, 0.05),
+    "two-workers": Workload("batch", 1000, 0.05, workers=2),
+    "slow-model": Workload("batch", 2000, 2, concurrency=2000),
     "alone": Workload("one by one", 100, 0, dbos_polling=0.01),
     "fan-out": Workload("fan-out", 500, 0.05),
 }
@@ -59,7 +62,7 @@ def main():
     behind = False
     with contenders.module(sys.executable, "model") as model:
         for name in WORKLOADS if arguments.workloads == ["all"] else arguments.workloads:
-            rounds = {contenders.covey: [], contenders.dbos: []}
+            rounds = {contenders.covey: [], getattr(contenders, WORKLOADS[name].peer): []}
             for _ in range(arguments.rounds):
                 for contender, samples in rounds.items():
                     samples.append(measure(contender, WORKLOADS[name], model.first_line))

@@ -40,11 +40,15 @@ def covey(workload, model_url):
 
 
 @contextmanager
-def dbos(workload, model_url):
+def dbos(workload, model_url, worker="worker"):
     with Postgres(fsync=True) as postgres, ExitStack() as stack:
         settings = postgres.new_database(), model_url, workload.concurrency, workload.dbos_polling
         *workers, submitter = (
             stack.enter_context(module(ROOT / ".tools/dbos/bin/python", "with_dbos", role, *settings))
-            for role in [*["worker"] * workload.workers, "submitter"]
+            for role in [*[worker] * workload.workers, "submitter"]
         )
         yield submitter, {"submitter": [submitter], "workers": workers, "servers": [postgres.process]}
+
+
+def dbos_with_pydantic_ai(workload, model_url):
+    return dbos(workload, model_url, "pydantic-ai")

@@ -15,14 +15,16 @@ def prompts(count, delay):
     return [f"{delay} s per call. Add 1 and 2, twice. Run {uuid.uuid4().hex}" for _ in range(count)]
 
 
-async def submit(run_one, fan_out):
+async def submit(run_one, fan_out, run_batch=None):
     """Warm up, then do each job that arrives on standard input, and report on standard output."""
     await asyncio.gather(*map(run_one, prompts(20, 0)))
     print("{}", flush=True)
     while line := await asyncio.to_thread(sys.stdin.readline):
         mode, count, delay = json.loads(line)
         began, report = time.perf_counter(), {}
-        if mode == "together":
+        if mode == "batch" and run_batch:
+            answers = await run_batch(prompts(count, delay))
+        elif mode in ("together", "batch"):
             answers = await asyncio.gather(*map(run_one, prompts(count, delay)))
         elif mode == "fan-out":
             answers = await fan_out(count, delay)

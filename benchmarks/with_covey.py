@@ -41,7 +41,12 @@ async def main():
             parent = await client.run(f"fan-out {count} {delay}", agent="parent")
             return [child.output for child in await client.children(parent.id)]
 
-        await submit(run_one, fan_out)
+        async def run_batch(prompts):
+            batch = await client.submit_batch(prompts, max_concurrency=len(prompts))
+            await client.wait_batch(batch.id)
+            return [result.output async for result in client.results(batch.id)]
+
+        await submit(run_one, fan_out, run_batch)
 
 
 if __name__ == "__main__":

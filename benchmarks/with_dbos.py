@@ -1,10 +1,13 @@
 """The standard run on DBOS at its leanest: an async workflow of five steps, calling the model with bare aiohttp.
 
-usage: with_dbos worker|submitter DATABASE_URL MODEL_URL CONCURRENCY POLLING_SECONDS
+With the role `pydantic-ai`, the worker runs an Agent under the library's own DBOS capability instead.
+
+usage: with_dbos worker|pydantic-ai|submitter DATABASE_URL MODEL_URL CONCURRENCY POLLING_SECONDS
 """
 
 import asyncio
 import json
+import os
 import sys
 from functools import cache
 
@@ -38,12 +41,29 @@ async def call_model(messages):
 
 
 @DBOS.step()
-async def add(a, b):
+async def add(a: int, b: int) -> int:
+    """Add two integers."""
     return a + b
+
+
+def library_agent():
+    from pydantic_ai import Agent
+    from pydantic_ai.durable_exec.dbos import DBOSDurability
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    model = OpenAIChatModel("mock", provider=OpenAIProvider(base_url=MODEL_URL, api_key="unused"))
+    return Agent(model, name="adder", tools=[add], capabilities=[DBOSDurability()])
+
+
+os.environ["PYDANTIC_AI_NO_VERSION_CHECK"] = "1"
+LIBRARY_AGENT = library_agent() if ROLE == "pydantic-ai" else None
 
 
 @DBOS.workflow(name="agent")
 async def agent(prompt):
+    if LIBRARY_AGENT:
+        return (await LIBRARY_AGENT.run(prompt)).output
     messages = [{"role": "user", "content": prompt}]
     while (message := (await call_model(messages))["message"]).get("tool_calls"):
         messages.append(message)
@@ -80,4 +100,4 @@ async def submitter():
 
 
 if __name__ == "__main__":
-    uvloop.run(worker() if ROLE == "worker" else submitter())
+    uvloop.run(submitter() if ROLE == "submitter" else worker())

@@ -33,7 +33,7 @@ def test_a_declared_price_is_applied_as_genai_prices_would_apply_it(price, fresh
         cache_write_tokens=written,
         output_tokens=output,
     )
-    table = ModelPrice(**{f"{name}_mtok": rate for name, rate in price if rate is not None})
+    table = ModelPrice(**{f"{name}_mtok": rate for name, rate in price if rate is not None and name != "batch_factor"})
     assert cost_of(priced, price) == table.calc_price(priced.usage)["total_price"]
 
 

@@ -18,6 +18,7 @@ from covey.config import Config, ModelConfig, expand
 from covey.errors import ConfigError
 from covey.http import concurrent_client
 from covey.prices import has_cache_price
+from covey_workers.models.shortcuts import take_shortcuts
 
 _EXTRAS = ("bedrock", "cohere", "google", "groq", "huggingface", "mistral", "xai")
 
@@ -105,6 +106,7 @@ class Catalog:
             client.max_retries = 0  # type: ignore[union-attr]
         elif model.system == "cohere":  # Its client takes this only per request.
             settings = {"max_retries": 0, **settings}
+        take_shortcuts(model)
         return Endpoint(name, model_id, model, settings, config)
 
     def _provider(self, name: str, options: dict[str, Any]) -> Provider[Any]:

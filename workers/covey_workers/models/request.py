@@ -14,6 +14,7 @@ from covey_workers.models.catalog import Endpoint
 from covey_workers.models.failures import BrokenStream, Failure
 from covey_workers.models.question import TURN, Question
 from covey_workers.models.search import with_search
+from covey_workers.models.shortcuts import tools_are_ours
 from covey_workers.stretch import Stretch
 
 GARBLED = Failure("garbled_stream", "A streamed tool call lost its arguments.", transient=True, maybe_billed=True)
@@ -27,6 +28,7 @@ def output_cap(question: Question, endpoint: Endpoint) -> int:
 def compose(stretch: Stretch, endpoint: Endpoint, question: Question, marks: Marks) -> BatchRequest:
     """The same for a live call and for a batched one."""
     parameters, messages, cap = question.parameters, marks.messages, output_cap(question, endpoint)
+    tools_are_ours.set(question.own is None)
     if question.own:
         settings = {**endpoint.settings, **question.own.settings, "max_retries": 0}
         if stretch.recorder.budgets():
