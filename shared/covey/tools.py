@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
-from covey.steps import Attachment, Steps, SubagentFailed, SubagentOptions, SubagentResult
+from covey.steps import Attachment, Steps, SubagentOptions, SubagentResult
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -101,10 +101,7 @@ class Context:
 
     async def run(self, input: str, **options: Unpack[SubagentOptions]) -> Any:
         """The output of one subagent. Raises `SubagentFailed`."""
-        [result] = await self._steps.fan_out([input], options)
-        if result.status != "succeeded":
-            raise SubagentFailed(result)
-        return result.output
+        return await self._steps.run(input, options)
 
     async def sleep(self, duration: float | str) -> None:
         """Seconds, or text such as "2h"."""

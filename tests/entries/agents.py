@@ -4,13 +4,15 @@ import asyncio
 import os
 
 from pydantic import BaseModel
-from pydantic_ai import Agent, ModelRetry, RunContext
+from pydantic_ai import Agent, BinaryContent, ModelRetry, RunContext, ToolReturn
 from pydantic_ai.direct import model_request
+from pydantic_ai.exceptions import ModelHTTPError
 from pydantic_ai.messages import ModelRequest
+from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from tests.entries.flows import gate, mark
+from tests.entries.flows import gate, mark, read
 
 
 def own(name):
@@ -23,7 +25,8 @@ class Report(BaseModel):
 
 helper = Agent(own("spare"), instructions="You help.")
 researcher = Agent(own("main"), output_type=Report, instructions="You research.")
-modelless = Agent()
+modelless = Agent(system_prompt="You chat.")
+wary = Agent(FallbackModel(own("main"), own("spare"), fallback_on=(ModelHTTPError,)))
 stranger = Agent(own("unknown"))
 
 
@@ -42,6 +45,22 @@ async def hold(path: str) -> str:
 @researcher.tool_plain(requires_approval=True)
 def publish(path: str) -> str:
     return mark(path, "publish")
+
+
+@researcher.tool_plain
+def load(path: str) -> str:
+    return read(path)
+
+
+@researcher.tool_plain
+def draw(wrapped: bool):
+    image = BinaryContent(b"\x89PNG\xff", media_type="image/png")
+    return ToolReturn({"mean": float("nan")}, content=[image], metadata=object()) if wrapped else image
+
+
+@researcher.tool(metadata={"idempotent": True})
+async def consult(ctx: RunContext, task: str) -> list[str]:
+    return [(await helper.run(f"{task} {number}")).output for number in range(2)]
 
 
 @researcher.tool

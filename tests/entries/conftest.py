@@ -9,11 +9,12 @@ from tests.harness.services import Redis
 
 def config(url):
     functions = ("story", "concurrent", "race", "crashing", "changing", "fragile", "misuse")
+    functions += ("mended", "photo_finish", "pool")
     return "\n".join(
         [
             project.config(url).split("[agents.")[0],
             *(f'[agents.{f}]\nentry = "tests.entries.flows:{f}"\nmodel = "main"\nmax_steps = 50' for f in functions),
-            *(f'[agents.{name}]\nentry = "tests.entries.agents:{name}"' for name in ("researcher", "stranger")),
+            *(f'[agents.{name}]\nentry = "tests.entries.agents:{name}"' for name in ("researcher", "stranger", "wary")),
             """
 [agents.plain]
 model = "main"

@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import random
+import sys
 import time
 from dataclasses import dataclass
 from datetime import date
@@ -142,6 +143,12 @@ async def misuse(ctx, kind):
                 await ctx.step("tick", int)
         case "exit":
             raise SystemExit(3)
+        case "exit in a task":
+            await asyncio.gather(ctx.step("parse", sys.exit, 3))
+        case "question":
+            await ctx.ask(os.environ["PROVIDER_KEY"])
+        case "odd task":
+            return await ctx.run("a\0b\ud800")
         case "secret":
             return await ctx.step("key", os.getenv, "PROVIDER_KEY")
         case "stranger":
@@ -166,3 +173,80 @@ async def consult(ctx: Context, path: str) -> list:
 async def before_tool_use(ctx, call):
     if call.name == "survey":
         mark(call.arguments["path"], await ctx.run("guard", agent="plain"))
+
+
+def read(path):
+    return Path(f"{path}.data").read_text()
+
+
+async def mended(ctx, path):
+    """It fails until there is data, and parks after that."""
+
+    async def load():
+        try:
+            return await ctx.step("read", read, path)
+        finally:
+            await ctx.step("close", mark, path, "close")
+
+    async def failing():
+        while "pay" not in Path(path).read_text():
+            await asyncio.sleep(0.01)
+        return await load()
+
+    async def payment():
+        with contextlib.suppress(StepInterrupted):
+            return await ctx.step("pay", pay, path)
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(each) for each in (payment(), ctx.step("load", failing))]
+    finally:
+        await ctx.step("tidy", mark, path, "tidy")
+    return [*(task.result() for task in tasks), await ctx.ask("Go on?")]
+
+
+async def photo_finish(ctx, path):
+    """Steps that end within one commit of each other, and results that pass through more or fewer tasks."""
+
+    async def after(seconds):
+        await asyncio.sleep(seconds)
+
+    async def note(number, seconds):
+        await ctx.step("nap", after, seconds)
+        return number
+
+    async def deep():
+        seen.append(await asyncio.wait_for(asyncio.gather(note(0, 0)), 9))
+
+    async def shallow():
+        seen.append(await note(1, 0.1))
+
+    seen = []
+    await asyncio.gather(deep(), shallow())
+    for _ in range(5):
+        done, pending = await asyncio.wait(
+            [asyncio.create_task(note(n, n / 1000)) for n in range(4)], return_when=asyncio.FIRST_COMPLETED
+        )
+        seen.append(sorted(task.result() for task in done))
+        for task in pending:
+            task.cancel()
+    await ctx.step("seen", lambda: mark(path, json.dumps(seen)))
+    await ctx.ask("Go on?")
+    return seen
+
+
+async def pool(ctx, _):
+    queue, results = asyncio.Queue(), []
+
+    async def work():
+        while True:
+            results.append(await ctx.run(await queue.get()))
+            queue.task_done()
+
+    for number in range(12):
+        queue.put_nowait(f"item {number}")
+    workers = [asyncio.create_task(work()) for _ in range(3)]
+    await queue.join()
+    for worker in workers:
+        worker.cancel()
+    return sorted(results)

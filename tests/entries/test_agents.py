@@ -92,4 +92,34 @@ def test_it_continues_a_session(covey, model):
     session = covey.client.create_session(agent="chat")
     for text in ("one", "two"):
         covey.client.run(text, session_id=session.id)
-    assert [message["content"] for message in model.requests[-1].messages] == ["one", "ok", "two"]
+    assert [message["content"] for message in model.requests[-1].messages] == ["You chat.", "one", "ok", "two"]
+
+
+def test_a_retry_makes_the_call_that_failed_it_again(covey, model, path):
+    model.script = researching(Call("load", {"path": str(path)}))
+    run = covey.client.run("go", agent="researcher")
+    assert run.error.code == "entry_failed"
+    path.with_suffix(".data").write_text("there")
+    assert (covey.client.wait(covey.client.retry(run.id).id).output, len(model.requests)) == ({"seen": ["there"]}, 2)
+
+
+def test_images_from_its_tools_reach_the_model(covey, model):
+    calls = [Call("final_result", {"seen": []}), [Call("draw", {"wrapped": each}) for each in (False, True)]]
+    model.script = lambda _: calls.pop()
+    assert covey.client.run("go", agent="researcher").error is None
+    assert str(model.requests[1].messages).count("data:image/png;base64,iVBOR/8=") == 2
+
+
+def test_an_idempotent_tool_parks_in_its_delegate_and_pays_once(covey, model):
+    script, failures = researching(Call("consult", {"task": "x"})), [Failure(503, headers={"Retry-After": "3"})]
+    model.script = lambda request: failures.pop() if failures and request.prompt == "x 1" else script(request)
+    run = covey.client.run("go", agent="researcher")
+    assert (run.output, len(model.requests)) == ({"seen": ['["helped with x 0","helped with x 1"]']}, 5)
+    assert (len(covey.events(run, "run.waiting")), run.cost_usd) == (1, bill(model))
+
+
+def test_each_model_of_a_fallback_model_is_priced_and_only_the_last_is_retried(covey, model):
+    model.script = lambda request: Failure(503) if request.body["model"] == "main" else "ok"
+    run = covey.client.run("go", agent="wary", budget_usd=10)
+    assert (run.error, [request.body["model"] for request in model.requests]) == (None, ["main", "spare"])
+    assert (run.cost_usd, run.cost_complete) == (bill(model), True)

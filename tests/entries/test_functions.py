@@ -105,10 +105,48 @@ def test_code_that_no_longer_matches_its_journal_fails_and_names_the_step(covey,
 def test_a_retry_runs_the_failed_step_again_and_no_other(covey, path):
     run = covey.client.run(str(path), agent="fragile")
     assert (run.error.code, run.error.message[:17]) == ("entry_failed", "FileNotFoundError")
-    assert "(flows.py, line" in run.error.message
+    assert "marks.data' (flows.py, line" in run.error.message
     path.with_suffix(".data").write_text("there")
     assert covey.client.wait(covey.client.retry(run.id).id).output == "there"
     assert path.read_text().split() == ["first", "close"]
+
+
+def test_a_retried_run_still_replays_and_a_tool_that_was_cut_short_is_not_run_twice(covey, path):
+    run = covey.client.run(str(path), agent="mended")
+    assert run.error.message.startswith("FileNotFoundError")
+    path.with_suffix(".data").write_text("there")
+    path.with_suffix(".open").touch()
+    covey.client.retry(run.id)
+    covey.client.answer(questions(covey, run, "Go on?")["Go on?"].id, "yes")
+    run = covey.client.wait(run.id)
+    assert (run.output, path.read_text().split()) == ([None, "there", "yes"], ["pay", "close", "tidy"]), run.error
+
+
+def test_a_retry_asks_a_declined_question_again(covey, path):
+    path.write_text(json.dumps([["ask", 0]]))
+    run = covey.client.run(str(path), agent="changing")
+    covey.client.deny(run.waits[0].id, "Not yet.")
+    assert "Not yet." in covey.client.wait(run.id).error.message
+    questions(covey, covey.client.retry(run.id), "Go on?")
+
+
+def test_close_races_are_decided_the_same_way_at_a_replay(covey, path):
+    run = covey.client.run(str(path), agent="photo_finish")
+    covey.client.answer(run.waits[0].id, "yes")
+    assert covey.client.wait(run.id).output == json.loads(path.read_text())
+
+
+def test_a_pool_of_workers_runs_each_item_once(covey, model):
+    model.script = echo
+    run = covey.client.run("go", agent="pool")
+    assert (run.output, len(model.requests)) == (sorted(f"ITEM {number}" for number in range(12)), 12)
+
+
+def test_a_question_shows_no_credential_and_a_task_may_be_any_text(covey, model):
+    run = covey.client.cancel(covey.client.run("question", agent="misuse").id)
+    assert PROVIDER_KEY not in str(list(covey.client.events(run.id)))
+    run = covey.client.run("odd task", agent="misuse")
+    assert (run.error, model.requests[0].prompt) == (None, "a\0b\ufffd")
 
 
 def test_misuse_is_named_and_ends_only_its_run(covey):
@@ -117,6 +155,7 @@ def test_misuse_is_named_and_ends_only_its_run(covey):
         ("nothing", "entry_failed", "What the entry returned is not JSON"),
         ("endless", "max_steps", "50 steps"),
         ("exit", "entry_failed", "SystemExit"),
+        ("exit in a task", "entry_failed", "SystemExit"),
         ("stranger", "entry_failed", "'story' is not available"),
     ]:
         error = covey.client.run(kind, agent="misuse").error

@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 
-_held: ContextVar["Slots"] = ContextVar("slots")
+_held: ContextVar["_Place"] = ContextVar("place")
 
 
 class Slots:
@@ -21,25 +22,37 @@ class Slots:
         while self._owed:
             self._owed -= 1
             await self._free.acquire()
-        _held.set(self)
+        _held.set(_Place(self))
         try:
             yield
         finally:
             self._free.release()
 
-    @contextmanager
-    def lend(self) -> Iterator[None]:
+    def widen(self) -> None:
         self._free.release()
         self.on_change(+1)
-        try:
-            yield
-        finally:
-            self._owed += 1  # The run goes on at once, and the next to come waits for it.
-            self.on_change(-1)
+
+    def narrow(self) -> None:
+        self._owed += 1  # The run goes on at once, and the next to come waits for it.
+        self.on_change(-1)
+
+
+@dataclass
+class _Place:
+    slots: Slots
+    lenders: int = 0
 
 
 @contextmanager
 def slot_lent() -> Iterator[None]:
-    """While a run that cannot park waits for others, which may need its place."""
-    with _held.get().lend():
+    """While a run that cannot park waits for others, which may need its place. It has only one to lend."""
+    place = _held.get()
+    place.lenders += 1
+    if place.lenders == 1:
+        place.slots.widen()
+    try:
         yield
+    finally:
+        place.lenders -= 1
+        if not place.lenders:
+            place.slots.narrow()

@@ -8,18 +8,19 @@ import asyncio
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, wraps
+from itertools import takewhile
 from typing import Any
 
 import pydantic_ai.models
 from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, RunContext, UsageLimits
 from pydantic_ai.agent import AbstractAgent
-from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.capabilities import AbstractCapability, ReinjectSystemPrompt
 from pydantic_ai.models import Model
 from pydantic_ai.toolsets import AbstractToolset
 
 from covey.tools import Context
 from covey_workers.entries.flow import Flow, current_flow
-from covey_workers.entries.own_models import DurableModel, is_metered
+from covey_workers.entries.own_models import durable, is_metered
 from covey_workers.entries.own_tools import DurableTools, ask_for_approvals
 from covey_workers.models.caller import ModelCaller
 from covey_workers.stretch import Stretch
@@ -34,14 +35,17 @@ def adopt_agents(models: ModelCaller) -> None:
 
 
 async def run_agent(agent: AbstractAgent[Any, Any], stretch: Stretch, models: ModelCaller, context: Context) -> Any:
-    *earlier, asked = stretch.history.messages
+    asked: Any = stretch.history.prompt[-1]
+    earlier = list(takewhile(lambda message: message is not asked, stretch.history.messages))
     result = await agent.run(
-        asked.parts[0].content,  # type: ignore[union-attr,arg-type]
+        asked.parts[0].content,
         message_history=earlier or None,
         model=models.catalog.get(stretch.agent.model).model if stretch.agent.model else None,
         deps=context if agent.deps_type is Context else None,
         usage_limits=UsageLimits(request_limit=stretch.agent.max_turns),
         infer_name=False,
+        # Given a history, the library takes the system prompt to be in it.
+        capabilities=[ReinjectSystemPrompt()] if earlier else None,
     )
     return result.output
 
@@ -53,7 +57,7 @@ class _Durable(AbstractCapability[Any]):
     key: str
 
     def get_wrapper_model(self, model: Model) -> Model:
-        return DurableModel(model, self.flow, self.models, self.key)
+        return durable(model, self.flow, self.models, self.key)
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         return DurableTools(toolset, self.flow, self.key)

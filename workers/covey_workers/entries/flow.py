@@ -5,6 +5,7 @@ run parks, so there is no exception for it to swallow. When the run wakes, the c
 """
 
 import asyncio
+import math
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -14,11 +15,12 @@ from typing import Any, NoReturn, TypeVar
 
 from covey.errors import CoveyError
 from covey.journal import StepFinished, StepStarted
-from covey.redaction import describe
+from covey.redaction import describe, redact
+from covey.store.waits import Want
 from covey.text import digest_of, scrub
 from covey.types import WaitKind
 from covey_workers.entries import values
-from covey_workers.entries.replay import Replay
+from covey_workers.entries.replay import Replay, Spacing
 from covey_workers.limits.traffic import LONGEST_SLEEP
 from covey_workers.outcomes import Failed, HandedBack, Parked
 from covey_workers.slots import slot_lent
@@ -30,6 +32,8 @@ _SETTLE_SECONDS, _SETTLE_TICKS = 0.005, 30
 _PATIENCE = 30
 """How long a replay waits for another task to ask for the step that is next."""
 _RAISED_BY = "__covey_step__"
+_REFUSALS = 1000
+_TIMED = (WaitKind.TIMER, WaitKind.RATE_LIMIT)
 
 
 @dataclass(eq=False)
@@ -40,12 +44,18 @@ class Op:
     step: StepStarted
     parent: "Op | None"
     can_park: bool
-    inner_parks: bool
-    """Whether steps inside it can, which would begin it again."""
+    repeatable: bool
+    """If not, steps inside it cannot park, since that would begin it again."""
     is_repeat: bool
     call: str | None = None
     blocked: int = 0
     """Steps that are waiting: itself, and those inside it."""
+
+    @property
+    def subject(self) -> str:
+        """Its key, but another once it has failed its run and a person has retried that."""
+        retries = self.flow.stretch.history.steps.retries[self.step.key]
+        return f"{self.step.key}_{retries}" if retries else self.step.key
 
 
 Action = Callable[[Op], Awaitable[Any]]
@@ -62,7 +72,7 @@ class Flow:
         self.stretch, self.loop = stretch, asyncio.get_running_loop()
         self._scope, self._can_park, self._draining = scope, can_park, draining
         self._log = stretch.history.steps
-        self._replay = Replay(self._log.order_in(scope))
+        self._replay, self._spacing = Replay(self._log.order_in(scope)), Spacing()
         self._counts: Counter[str] = Counter()
         self._ops: set[Op] = set()
         self._waiting: dict[asyncio.Future[None], Parked | HandedBack] = {}
@@ -70,7 +80,7 @@ class Flow:
         self._main: asyncio.Task[Any] | None = None
         self._alarm: asyncio.Future[None] = self.loop.create_future()
         self._stop: Failed | Exception | None = None
-        self._moves = self._abandoned = 0
+        self._moves = self._abandoned = self._refused = 0
         self._closed = False
 
     async def run(self, work: Callable[[], Awaitable[Any]]) -> "asyncio.Future[Any] | Stop":
@@ -103,18 +113,16 @@ class Flow:
         return digest_of(f"{base} {self._counts[base]}")[:24]
 
     async def perform(
-        self, what: str, name: str, identity: Any, action: Action, *, inner_parks: bool = True, after: str | None = None
+        self, what: str, name: str, identity: Any, action: Action, *, repeatable: bool = True, after: str | None = None
     ) -> Any:
         """Its value, or its exception. `after` stands in for the step before it, where tasks are not ours to follow."""
         if self._closed:  # From a `finally` block, as the run parks.
-            await asyncio.sleep(0.01)
-            raise asyncio.CancelledError
+            await self._refuse()
         parent, task = _within.get(), asyncio.current_task()
         parent = parent if parent and parent.flow is self else None
         key = self.key_for([what, name, identity], after)
-        step = StepStarted(
-            key, what, scrub(name[:200]), None if parent else self._scope, task is self._main, time.time()
-        )
+        shown = scrub(redact(name)[:200])
+        step = StepStarted(key, what, shown, None if parent else self._scope, task is self._main, time.time())
         if task and task not in self._tasks:
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
@@ -124,19 +132,20 @@ class Flow:
             self._ring()
             await self._replay.turn_of(step)
             self._moves += 1
+        for kept in self._log.kept_of(key, repeatable=repeatable):
+            self.stretch.record(kept)
         cause = None
         if key not in self._log.finished:
-            parks, known = (
-                parent.can_park and parent.inner_parks if parent else self._can_park,
-                self._log.started.get(key),
-            )
-            cause = await self._carry_out(
-                Op(self, known or step, parent, parks, inner_parks, known is not None), action
-            )
+            parks = parent.can_park and parent.repeatable if parent else self._can_park
+            known = self._log.started.get(key)
+            cause = await self._carry_out(Op(self, known or step, parent, parks, repeatable, known is not None), action)
             _previous.set(key)
+        if parent is None:
+            await self._spacing.turn()
+            self._moves += 1
         return await self._outcome_of(self._log.finished[key], cause)
 
-    async def _outcome_of(self, done: StepFinished, cause: Exception | None) -> Any:
+    async def _outcome_of(self, done: StepFinished, cause: BaseException | None) -> Any:
         if done.cancelled:  # The code will do so again.
             self._abandoned += 1
             try:
@@ -148,7 +157,7 @@ class Flow:
             raise error from cause
         return done.value
 
-    async def _carry_out(self, op: Op, action: Action) -> Exception | None:
+    async def _carry_out(self, op: Op, action: Action) -> BaseException | None:
         stretch, step, cause = self.stretch, op.step, None
         while self._draining and self._draining.is_set() and op.parent is None:
             await self._block(op, HandedBack())
@@ -161,11 +170,11 @@ class Flow:
         try:
             try:
                 done = StepFinished(step.key, step.what, step.name, await self._until_done(op, action))
-            except asyncio.CancelledError:
-                if not self._closed and step.key not in self._log.finished:
-                    stretch.record(StepFinished(step.key, step.what, step.name, cancelled=True))
-                raise
-            except Exception as error:
+            except (Exception, SystemExit, asyncio.CancelledError) as error:  # In a task, an exit would end the worker.
+                if isinstance(error, asyncio.CancelledError) and (self._closed or _is_cancelling()):
+                    if not self._closed and step.key not in self._log.finished:
+                        stretch.record(StepFinished(step.key, step.what, step.name, cancelled=True))
+                    raise
                 done, cause = StepFinished(step.key, step.what, step.name, error=values.freeze(error)), error
             if self._closed:  # It has ignored its cancellation.
                 raise asyncio.CancelledError
@@ -229,7 +238,14 @@ class Flow:
     async def _halt(self, cause: Failed | Exception) -> NoReturn:
         self._stop = self._stop or cause
         self._ring()
-        await (asyncio.sleep(0.01) if self._closed else self.loop.create_future())
+        if not self._closed:
+            await self.loop.create_future()
+        await self._refuse()
+
+    async def _refuse(self) -> NoReturn:
+        """A loop around a bare `except` would go on asking for as long as the worker lives."""
+        self._refused += 1
+        await asyncio.sleep(0.01 if self._refused < _REFUSALS else math.inf)
         raise asyncio.CancelledError
 
     def _ring(self) -> None:
@@ -259,7 +275,7 @@ class Flow:
                 return Failed("journal_mismatch", mismatch)
             if not idle and now - retried_at > 1:  # Other steps keep the run awake, so no wait will tell these.
                 retried_at = now
-                self._retry(lambda _: True)
+                self._retry(lambda want: want.kind not in _TIMED or _is_due(want))
 
     async def _stays_still(self, main: "asyncio.Task[None]", moves: int) -> bool:
         for _ in range(_SETTLE_TICKS):
@@ -279,17 +295,30 @@ class Flow:
             return Parked(wants)
         await self.stretch.recorder.commit_notes()
         await asyncio.wait([main], timeout=soonest - time.time())
-        self._retry(lambda stop: any((want.due_at or 0) <= time.time() + 0.002 for want in stop.wants))
+        self._retry(_is_due)
         return None
 
-    def _retry(self, is_due: Callable[[Parked], bool]) -> None:
+    def _retry(self, may_be_met: Callable[[Want], bool]) -> None:
         for again, stop in self._waiting.items():
-            if not again.done() and isinstance(stop, Parked) and is_due(stop):
+            if not again.done() and isinstance(stop, Parked) and any(map(may_be_met, stop.wants)):
                 again.set_result(None)
 
 
-def step_that_raised(error: BaseException) -> str | None:
+def _is_due(want: Want) -> bool:
+    return (want.due_at or 0) <= time.time() + 0.002
+
+
+def _is_cancelling() -> bool:
+    """If not, a `CancelledError` came from something that the step awaited, and no replay would bring it again."""
+    return bool((task := asyncio.current_task()) and task.cancelling())
+
+
+def steps_that_raised(error: BaseException | None) -> list[str]:
+    """The outermost first."""
+    if error is None:
+        return []
     if isinstance(error, BaseExceptionGroup):
-        return step_that_raised(error.exceptions[0])
-    cause = error.__cause__ or error.__context__
-    return getattr(error, _RAISED_BY, None) or (step_that_raised(cause) if cause else None)
+        return steps_that_raised(error.exceptions[0])
+    if key := getattr(error, _RAISED_BY, None):
+        return [key, *steps_that_raised(error.__cause__)]
+    return steps_that_raised(error.__cause__ or error.__context__)

@@ -10,10 +10,12 @@ from pydantic_ai import RunContext
 from pydantic_ai.exceptions import ModelAPIError
 from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import CompletedStreamedResponse, Model, ModelRequestParameters, StreamedResponse
+from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.native_tools import WebSearchTool
 from pydantic_ai.settings import ModelSettings
 
+from covey import redaction
 from covey.fields import WEB_SEARCH, matches
 from covey.journal import StepFinished
 from covey_workers.entries.flow import Flow, Op
@@ -32,10 +34,26 @@ class ModelGaveUp(ModelAPIError):
     failure_code = "model_error"
 
 
-class DurableModel(WrapperModel):
-    def __init__(self, wrapped: Model, flow: Flow, models: ModelCaller, agent_key: str) -> None:
+def durable(model: Model, flow: Flow, models: ModelCaller, agent_key: str, *, is_last: bool = True) -> Model:
+    """Each model of a `FallbackModel` on its own, since each has its own limits and price."""
+    if not isinstance(model, FallbackModel):
+        return _DurableModel(model, flow, models, agent_key, is_last)
+    *first, last = model.models
+    members = [durable(member, flow, models, agent_key, is_last=False) for member in first]
+    chain = FallbackModel(*members, durable(last, flow, models, agent_key, is_last=is_last))
+    # The journal does not keep the exceptions that its `fallback_on` names.
+    handlers = [*model._predicates.exception_handlers, *chain._predicates.exception_handlers]
+    chain._predicates = replace(model._predicates, exception_handlers=handlers)
+    return chain
+
+
+class _DurableModel(WrapperModel):
+    def __init__(self, wrapped: Model, flow: Flow, models: ModelCaller, agent_key: str, retries: bool) -> None:
         super().__init__(wrapped)
-        self._flow, self._models, self._agent_key = flow, models, agent_key
+        self._flow, self._models, self._agent_key, self._retries = flow, models, agent_key, retries
+        key = getattr(getattr(wrapped.provider, "client", None), "api_key", None)
+        if isinstance(key, str):
+            redaction.remember(key)
 
     async def request(
         self,
@@ -50,10 +68,12 @@ class DurableModel(WrapperModel):
             metered = is_metered.set(True)
             try:
                 while op.step.key not in stretch.history.steps.finished:
+                    for failure in () if self._retries else stretch.history.failures:
+                        if failure.purpose == op.step.key:
+                            raise self._gave_up(failure.code, failure.message)
                     stop = await flow.ours(self._models.ask(stretch, question))
                     if isinstance(stop, Failed) and stop.code not in _NOT_THE_MODELS:
-                        (error := ModelGaveUp(self.model_name, stop.message)).failure_code = stop.code
-                        raise error
+                        raise self._gave_up(stop.code, stop.message)
                     if stop:
                         return stop
             finally:
@@ -74,6 +94,10 @@ class DurableModel(WrapperModel):
         """The agent gets a reply's events only once the reply is durable."""
         reply = await self.request(messages, model_settings, model_request_parameters)
         yield CompletedStreamedResponse(reply, model_request_parameters=model_request_parameters, replay_events=True)
+
+    def _gave_up(self, code: str, message: str) -> ModelGaveUp:
+        (error := ModelGaveUp(self.model_name, message)).failure_code = code
+        return error
 
     def _question(
         self, op: Op, messages: list[ModelMessage], settings: ModelSettings, parameters: ModelRequestParameters

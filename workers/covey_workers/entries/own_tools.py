@@ -43,7 +43,7 @@ class DurableTools(WrapperToolset[Any]):
         adapted = _Adapted(tool, tool_args, lambda args: self.wrapped.call_tool(name, args, ctx, tool))
 
         async def action(op: Op) -> Any:
-            call = stretch.history.call(f"call_{op.step.key}")
+            call = stretch.history.call(f"call_{op.subject}")
             call.name, call.arguments, op.call = name, adapted.shown, ctx.tool_call_id
             toolbox = Toolbox({name: adapted}, ModelRequestParameters(), {})
             if not isinstance(result := await flow.ours(run_call(stretch, toolbox, call)), Result):
@@ -54,11 +54,12 @@ class DurableTools(WrapperToolset[Any]):
                 raise ToolFailed(result.content)
             value = adapted.value if result is adapted.result else result.content
             whole = value if isinstance(value, ToolReturn) else ToolReturn(value)
-            stored = values.storable(_RETURN.dump_python(whole, mode="json"), f"The result of the tool {name!r}")
+            plain = _RETURN.dump_python(whole, mode="json", by_alias=True, fallback=str)
+            stored = values.storable(plain, f"The result of the tool {name!r}")
             return {"wrapped": whole is not value, "result": stored}
 
         identity = [ctx.run_step, ctx.tool_call_id, ctx.tool_call_approved]
-        kept = await flow.perform("tool", name, identity, action, inner_parks=adapted.idempotent, after=self.agent_key)
+        kept = await flow.perform("tool", name, identity, action, repeatable=adapted.idempotent, after=self.agent_key)
         whole = _RETURN.validate_python(kept["result"])
         return whole.return_value if kept["wrapped"] else whole
 

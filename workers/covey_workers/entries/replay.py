@@ -5,6 +5,9 @@ from collections import deque
 
 from covey.journal import StepFinished, StepStarted
 
+_REACTION_TICKS = 10
+"""Rounds of the event loop. Each task, `gather` or `wait` that a result passes through takes one or two."""
+
 
 class Replay:
     def __init__(self, order: list[StepStarted | StepFinished]) -> None:
@@ -61,3 +64,37 @@ class Replay:
     def _release(self, key: str) -> None:
         if not (turn := self._held.pop(key)[1]).done():
             turn.set_result(None)
+
+
+class Spacing:
+    """Lets the code react to one result before it gets the next, so that it matters only in which order they came, and
+    not how far apart. A replay has them all at once."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._line: deque[asyncio.Future[None]] = deque()
+        self._ticks = 0
+        self._last: object = None
+
+    async def turn(self) -> None:
+        task = asyncio.current_task()
+        if self._line or (self._ticks and task is not self._last):
+            self._line.append(turn := self._loop.create_future())
+            await turn
+        else:
+            self._pause()
+        self._last = task
+
+    def _pause(self) -> None:
+        if not self._ticks:
+            self._loop.call_soon(self._tick)
+        self._ticks, self._last = _REACTION_TICKS, None
+
+    def _tick(self) -> None:
+        self._ticks -= 1
+        if self._ticks:
+            self._loop.call_soon(self._tick)
+        while self._line and not self._ticks:
+            if not (turn := self._line.popleft()).done():
+                turn.set_result(None)
+                self._pause()

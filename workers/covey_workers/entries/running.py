@@ -17,7 +17,7 @@ from covey.schemas import violations
 from covey_workers import hooks
 from covey_workers.entries import adoption, values
 from covey_workers.entries.durable import context_for
-from covey_workers.entries.flow import Flow, step_that_raised
+from covey_workers.entries.flow import Flow, steps_that_raised
 from covey_workers.entries.loading import load_entry
 from covey_workers.entries.own_models import ModelGaveUp
 from covey_workers.models.caller import ModelCaller
@@ -44,12 +44,12 @@ async def run_entry(stretch: Stretch, models: ModelCaller, draining: asyncio.Eve
     if not isinstance(ended := await flow.run(work), asyncio.Future):
         return ended
     if error := ended.exception():
-        stretch.record(EntryEnded(None, step_that_raised(error)))
+        stretch.record(EntryEnded(None, " ".join(steps_that_raised(error))))
         return _failure(error)
     output, schema = ended.result(), stretch.agent.output_schema
     if schema is not None and stretch.agent.check_output and (problems := violations(schema, output)):
         return Failed("invalid_output", diagnostic(f"The output does not match output_schema: {'; '.join(problems)}"))
-    if run.session_id:
+    if run.session_id and stretch.history.messages[-1] is stretch.history.prompt[-1]:  # Not again after a crash.
         stretch.record(EntryEnded(as_text(output)))
     return Finished(output)
 

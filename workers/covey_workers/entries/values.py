@@ -32,7 +32,6 @@ def storable(value: Any, what: str) -> Any:
 
 def as_returned_by(function: Callable[..., Any], value: Any) -> Any:
     """With the type that the function declares, such as a dataclass or a Pydantic model, if the value fits it."""
-    function = getattr(function, "func", function)
     with suppress(Exception):
         return _adapter(get_type_hints(function)["return"]).validate_json(dump([value]), strict=True)[0]
     return value
@@ -76,7 +75,9 @@ def _class_of(value: Any) -> str:
 def freeze(error: BaseException) -> dict[str, Any]:
     kind, attributes, args = type(error), {}, [diagnostic(str(error))]
     with suppress(Exception):
-        args = storable(error.args, "")
+        args = storable(
+            OSError.__reduce__(error)[1] if isinstance(error, OSError) else error.args, ""
+        )  # With its path.
     for name, value in ((name, value) for name, value in vars(error).items() if not name.startswith("__")):
         with suppress(Exception):
             attributes[name] = storable(value, "")

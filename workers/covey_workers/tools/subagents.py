@@ -36,15 +36,20 @@ def require_depth(stretch: Stretch) -> None:
         raise ToolError(f"Subagents may nest only {stretch.agent.max_depth} deep (max_depth). Do the work yourself.")
 
 
-async def join(stretch: Stretch, group_id: str, asked: Arguments) -> list[dict[str, Any]] | Parked | ToolError:
+async def join(
+    stretch: Stretch, group_id: str, asked: Arguments, *, can_park: bool = True
+) -> list[dict[str, Any]] | Parked | ToolError:
     """Call it again with the same id until it no longer parks."""
-    store, count = stretch.backend.store, len(asked.tasks)
+    store, config, count = stretch.backend.store, stretch.backend.config, len(asked.tasks)
     if not count:
         return []
+    named = config.agents.get(asked.agent or "")
+    # A caller that waits in memory has `tool_timeout`, and a provider's batch may take a day.
+    economy = can_park and (stretch.agent.economy or bool(named and named.economy))
     group = fanouts.FanOut(
         group_id=group_id,
-        members=lambda: _plan(stretch, stretch.backend.config, asked),
-        width=asked.max_concurrency or (count if stretch.agent.economy else DEFAULT_WIDTH),
+        members=lambda: _plan(stretch, config, asked, economy),
+        width=asked.max_concurrency or (count if economy else DEFAULT_WIDTH),
         timeout=asked.timeout,
         tree_limit=stretch.agent.max_subagents,
     )
@@ -58,7 +63,7 @@ async def join(stretch: Stretch, group_id: str, asked: Arguments) -> list[dict[s
     return [_row(index, child) for index, child in enumerate(children)]
 
 
-def _plan(stretch: Stretch, config: Config, asked: Arguments) -> list[NewRun]:
+def _plan(stretch: Stretch, config: Config, asked: Arguments, economy: bool) -> list[NewRun]:
     parent, run = stretch.agent, stretch.run
     name = asked.agent or run.agent
     fork = asked.context == "fork" or (asked.context is None and name == run.agent)
@@ -85,7 +90,7 @@ def _plan(stretch: Stretch, config: Config, asked: Arguments) -> list[NewRun]:
         ],  # The parent has the last word.
         skipped_servers=parent.skipped_servers | stretch.history.skipped_servers,
         accounts=parent.accounts | stretch.history.accounts,
-        economy=parent.economy or base.economy,
+        economy=economy,
         max_depth=parent.max_depth,
         max_subagents=parent.max_subagents,
     )
