@@ -46,6 +46,11 @@ model = "anthropic"
 [agents.plain]
 model = "anthropic"
 
+[agents.guarded]
+model = "anthropic"
+hooks = ["tests.economy.agent:on_start"]
+subagents = ["plain"]
+
 [agents.ruled]
 model = "anthropic"
 instructions = "{LONG}"

@@ -1,6 +1,7 @@
 """Whole agents through providers' batch APIs."""
 
 import json
+import time
 from collections import Counter
 from decimal import Decimal
 
@@ -8,7 +9,9 @@ import pytest
 from aiohttp import web
 
 from covey import ApiError, Client
+from covey.errors import ConfigError
 from covey.testing import Call, Failure
+from covey_workers.economy.job import Job
 from tests.economy.conftest import config
 from tests.harness.billing.provider import EXPIRED
 from tests.harness.waiting import until
@@ -69,6 +72,15 @@ def test_subagents_inherit_the_mode_tenants_never_share_a_batch_and_list_prices_
     together = [sorted(anthropic.read(body)[0] for body in job.requests.values()) for job in anthropic.jobs.values()]
     assert ["theirs"] in together
     assert ["a", "b"] in together
+
+
+def test_a_schedule_keeps_its_session_in_the_mode_and_a_hook_gets_its_subagent_live(covey, anthropic):
+    anthropic.script = lambda prompt, turn: prompt
+    options = {"agent": "guarded", "economy": True, "finish_by": "1h", "session": "continue"}
+    covey.client.set_schedule("thrifty", "0 0 1 1 *", "report", **options)
+    run = covey.client.wait(covey.client.run_schedule("thrifty").run_id)
+    assert (run.output, run.cost_usd, bool(run.session_id)) == ("report", anthropic.usd, True)
+    assert [(bill.prompt, bill.batched) for bill in anthropic.bills] == [("may I?", False), ("report", True)]
 
 
 def test_an_unchanged_pydantic_ai_agent_goes_through_the_batch_api_too(covey, anthropic):
@@ -171,7 +183,8 @@ def test_refused_submissions_go_again_or_say_why(covey, providers):
     def once(**answers):
         return lambda phase: answers.pop(phase, None)
 
-    providers["anthropic"].intercept = once(create=web.Response(status=429))
+    # One 404 for a batch that exists must not have it paid for again.
+    providers["anthropic"].intercept = once(create=web.Response(status=429), poll=web.Response(status=404))
     providers["google"].intercept = once(create=web.json_response({"error": {"code": 403}}, status=403))
     providers["openai"].intercept = once(created=web.Response(status=500), list=web.Response(status=404))
     runs = {name: covey.client.submit("go", model=name, economy=True) for name in providers}
@@ -181,6 +194,16 @@ def test_refused_submissions_go_again_or_say_why(covey, providers):
     # With no list, the first batch cannot be found again, and the ledger says that a cost is unknown.
     lost = runs["openai"]
     assert (lost.status, lost.cost_complete, lost.usage.model_calls) == ("succeeded", False, 2)
+
+
+async def test_a_worker_that_lacks_the_model_does_not_put_off_the_next_poll():
+    def endpoint():
+        raise ConfigError("There is no such model here.")
+
+    now = time.time()
+    row = {"id": "job", "model": "main", "handle": None, "cancelled": False, "created_at": now, "poll_at": now}
+    await Job(None, endpoint, row).look()
+    assert row["poll_at"] == now
 
 
 @pytest.mark.parametrize("phase", ["create", "created", "results"])

@@ -5,6 +5,7 @@ from dataclasses import replace
 from enum import Enum
 from typing import Final, Literal
 
+from pydantic_ai.exceptions import UserError
 from pydantic_ai.models.batch import BatchRequest
 
 from covey.errors import ConfigError
@@ -57,10 +58,13 @@ async def submit(
     model = endpoint.model
     try:
         encoded = await model.batch_encode(replace(request, custom_id=new_id("request")))
+        size, room = model.batch_request_size(encoded), model.batch_max_bytes
+        if room and size > room:
+            raise UserError(f"The request takes {size:,} bytes, more than the {room:,} that a batch can hold.")
     except Exception as error:
         record_failure(stretch, endpoint, question.purpose, classify(error, 0), costly=False)
         return None
-    size, most = model.batch_request_size(encoded), min(_MOST_AT_ONCE, model.batch_max_requests or 1)
+    most = min(_MOST_AT_ONCE, model.batch_max_requests or 1)
     call = Batched(encoded.custom_id, endpoint.name, question.purpose, encoded.group, encoded.body, size, most, live_at)
     await stretch.recorder.begin_model_call(endpoint.model_id, hold, call)
     stretch.history.apply(ModelBatched(call.id, call.model, call.purpose))

@@ -12,7 +12,7 @@ from covey.redaction import describe
 from covey.store.database import Record
 from covey.store.economy import calls, jobs
 from covey.store.store import Store
-from covey_workers.economy.job import Job
+from covey_workers.economy.job import UNSERVED_FOR, Job
 from covey_workers.economy.results import ASK_AGAIN
 from covey_workers.models.catalog import Catalog
 
@@ -23,7 +23,6 @@ _WAVE, _LONGEST_WAIT_IN_WAVE = 50, 120
 _MOST_BYTES = 100_000_000
 """Below every provider's limit, since a worker holds a batch in memory several times over."""
 _AT_ONCE = 8
-_UNSERVED_FOR = 600
 
 
 class Desk:
@@ -54,7 +53,7 @@ class Desk:
             room = min(_MOST_BYTES, self._catalog.get(lane["model"]).model.batch_max_bytes or _MOST_BYTES)
         except ConfigError:  # It is for the workers that have this model. If none has, its runs should say so.
             room = 0
-            if time.time() < lane["oldest"] + _UNSERVED_FOR:
+            if time.time() < lane["oldest"] + UNSERVED_FOR:
                 return
         waiting = await jobs.read_lane(self._store, lane)
         withdrawn = [(call, ASK_AGAIN) for call in waiting if call["unwanted"] or not room]

@@ -13,6 +13,7 @@ from pydantic_ai.exceptions import UserError
 from pydantic_ai.models._batch_codec import BatchJobError
 from pydantic_ai.models.batch import Batch, BatchResult, EncodedBatchRequest
 
+from covey.errors import ConfigError
 from covey.redaction import diagnostic
 from covey.store.database import Record
 from covey.store.economy import calls, jobs
@@ -32,6 +33,8 @@ _SETTLES_WITHIN = 10
 _CLOCK_ERROR = 300
 _GIVEN_UP_AFTER = 4 * 86_400
 """Providers end a batch within a day or two."""
+UNSERVED_FOR = 600
+"""After that, a model that this worker lacks is taken to be missing from all."""
 _LOST = "The provider's batch could not be found again, and may have been billed: "
 
 
@@ -66,18 +69,21 @@ class Job:
             async with asyncio.timeout(3600):
                 await (self._follow(_HANDLE.validate_json(row["handle"])) if row["handle"] else self._find())
         except Exception as error:
+            if isinstance(error, ConfigError) and time.time() < row["poll_at"] + UNSERVED_FOR:
+                return  # It is for the workers that have this model.
             failure = classify(error, 3600)
             log.warning("Could not look at a batch of the model %s: %s", row["model"], failure.message)
-            self._back_off()
-            # A key that is refused may be mended, and the results wait for weeks. Nothing mends the others.
-            hopeless = getattr(error, "status_code", getattr(error, "code", None)) in (404, 405, 410, 501)
-            if hopeless or time.time() > row["created_at"] + _GIVEN_UP_AFTER:
-                await self._end(
-                    lambda _: failed(Failure("batch_lost", _LOST + failure.message, True, True), billed=True)
-                )
+            if not isinstance(error, ConfigError):
+                self._back_off()
+            # A key or a gateway may be mended, and the results wait for weeks. To give up is to pay again.
+            if time.time() > row["created_at"] + _GIVEN_UP_AFTER:
+                await self._give_up(failure)
 
     def due_at(self) -> float:
         return float(min(time.time() + _LOOK_EVERY, max(time.time() + 1, self._row["poll_at"])))
+
+    async def _give_up(self, cause: Failure) -> None:
+        await self._end(lambda _: failed(Failure("batch_lost", _LOST + cause.message, True, True), billed=True))
 
     async def _refused(self, error: Exception) -> None:
         failure, count, status = classify(error, 3600), self._row["count"], getattr(error, "status_code", 0)
@@ -159,7 +165,12 @@ class Job:
         if began < row["poll_at"]:
             return None
         self._back_off()
-        listed = await batches_between(model, row["created_at"] - _CLOCK_ERROR, row["lost_at"] + _CLOCK_ERROR)
+        try:
+            listed = await batches_between(model, row["created_at"] - _CLOCK_ERROR, row["lost_at"] + _CLOCK_ERROR)
+        except Exception as error:
+            if not _is_absent(error):
+                raise
+            return await self._give_up(classify(error, 0))
         taken = await jobs.known_among(self._store, [each.id for each in listed])
         ours, undecided = {call["id"] for call in await self._calls()}, began < row["lost_at"] + _SETTLES_WITHIN
         for each in listed:
@@ -179,8 +190,10 @@ class Job:
     async def _results_if_any(self, handle: Batch) -> Sequence[BatchResult]:
         try:
             return await self._endpoint().model.batch_results(handle)
-        except BatchJobError:
-            return ()
+        except Exception as error:
+            if isinstance(error, BatchJobError) or _is_absent(error):  # Another program may have deleted its results.
+                return ()
+            raise
 
     async def _record(self, handle: Batch) -> bool:
         self._row["poll_at"] = time.time() + _FIRST_POLL
@@ -194,3 +207,7 @@ class Job:
         for start in range(0, len(waiting), CHUNK):
             await calls.settle_calls(self._store, [(call, ending(call)) for call in waiting[start : start + CHUNK]])
         await jobs.close_job(self._store, self._id)
+
+
+def _is_absent(error: Exception) -> bool:
+    return getattr(error, "status_code", getattr(error, "code", None)) in (404, 405, 410, 501)

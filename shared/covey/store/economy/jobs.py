@@ -99,7 +99,8 @@ async def open_job(store: Store, me: str, chosen: Sequence[Record]) -> dict[str,
 async def take_due(store: Store, me: str, limit: int) -> list[dict[str, Any]]:
     if not (ids := [row[0] for row in await store.fetch(_DUE, now=time.time(), limit=limit)]):
         return []
-    return [dict(row) for row in await store.write(lambda tx: tx.fetch(_TAKE, ids=ids, now=tx.now, me=me))]
+    taken = await store.write(lambda tx: tx.fetch(_TAKE, ids=ids, now=tx.now, me=me), patient=True)
+    return [dict(row) for row in taken]
 
 
 async def calls_of(store: Store, job_id: str) -> Sequence[Record]:
