@@ -1,6 +1,7 @@
-"""`python -m benchmarks.entries`: what it costs to replay an entry function."""
+"""`python -m benchmarks.entries [STEPS]`: what it costs to replay an entry function."""
 
 import json
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -9,7 +10,7 @@ from benchmarks.batches import report
 from tests.harness.deployment import Deployment
 from tests.harness.services import ROOT, Postgres, Redis
 
-CONFIG = '[agents.default]\nentry = "benchmarks.entries:counting"\nmax_steps = 20_000'
+CONFIG = '[agents.default]\nentry = "benchmarks.entries:counting"\nmax_steps = 1_000_000'
 
 
 async def double(number):
@@ -38,7 +39,7 @@ def measure(client, steps, parks):
     return time.perf_counter() - began, time.perf_counter() - answered
 
 
-def main():
+def main(size):
     with Postgres(fsync=True) as postgres, Redis() as redis:
         for mode, urls in {"embedded": (), "cluster": (postgres.new_database(), redis.url)}.items():
             with (
@@ -47,11 +48,11 @@ def main():
             ):
                 deployment.start()
                 measure(deployment.client, 10, 2)
-                for steps, parks in [(1000, 1), (1000, 100), (10_000, 1)]:
+                for steps, parks in [(size, 1), (size, size // 10), (10 * size, 1)]:
                     whole, replay = measure(deployment.client, steps, parks)
                     report(f"{mode}: {steps:,} steps and {parks} parks", whole, "s")
                     report(f"{mode}: one replay of them", replay * 1000, "ms")
 
 
 if __name__ == "__main__":
-    main()
+    main(int(sys.argv[1]) if sys.argv[1:] else 1000)
