@@ -122,6 +122,15 @@ def test_a_retried_run_still_replays_and_a_tool_that_was_cut_short_is_not_run_tw
     assert (run.output, path.read_text().split()) == ([None, "there", "yes"], ["pay", "close", "tidy"]), run.error
 
 
+def test_a_retry_retries_the_subagent_that_failed_it(covey, model):
+    model.script = lambda _: Failure(401)
+    run = covey.client.run("odd task", agent="misuse")
+    assert run.error.message.startswith("SubagentFailed")
+    model.script = lambda _: "mended"
+    run = covey.client.wait(covey.client.retry(run.id).id)
+    assert (run.output, run.subagents) == ("mended", 1)
+
+
 def test_a_retry_asks_a_declined_question_again(covey, path):
     path.write_text(json.dumps([["ask", 0]]))
     run = covey.client.run(str(path), agent="changing")

@@ -26,13 +26,14 @@ class FanOut:
     width: int
     timeout: float | None
     tree_limit: int
+    must_succeed: bool = False
+    """A member's failure is its parent's, so a retry of the parent retries it."""
 
 
-_STOPPED_MEMBERS = locking(
-    runs.c.parent_id == bindparam("parent"),
-    runs.c.group_id == bindparam("group"),
-    or_(runs.c.status == word(RunStatus.CANCELLED), runs.c.status == word(RunStatus.TIMED_OUT)),
-)
+_members = runs.c.parent_id == bindparam("parent"), runs.c.group_id == bindparam("group")
+_stopped = or_(runs.c.status == word(RunStatus.CANCELLED), runs.c.status == word(RunStatus.TIMED_OUT))
+_STOPPED_MEMBERS = locking(*_members, _stopped)
+_UNSUCCESSFUL_MEMBERS = locking(*_members, or_(_stopped, runs.c.status == word(RunStatus.FAILED)))
 
 
 async def join_group(store: Store, claim: Claim, fan_out: FanOut) -> bool:
@@ -50,7 +51,8 @@ async def join_group(store: Store, claim: Claim, fan_out: FanOut) -> bool:
         revived = []
         if group["round"] < parent.retries:
             # The parent was stopped inside this call and is being retried: the members that stopped with it go on.
-            revived = await tx.lock_matching(_STOPPED_MEMBERS, parent=parent.id, group=fan_out.group_id)
+            members = _UNSUCCESSFUL_MEMBERS if fan_out.must_succeed else _STOPPED_MEMBERS
+            revived = await tx.lock_matching(members, parent=parent.id, group=fan_out.group_id)
             for member in revived:
                 revive(tx, member, deadline)
             groups.reopen(tx, fan_out.group_id, parent, len(revived))

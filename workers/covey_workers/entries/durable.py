@@ -90,7 +90,9 @@ class _Steps:
         subagents.require_depth(stretch)
 
         async def action(op: Op) -> Any:
-            joining = subagents.join(stretch, f"call_{op.step.key}", asked, can_park=op.can_park)
+            joining = subagents.join(
+                stretch, f"call_{op.step.key}", asked, can_park=op.can_park, must_succeed=must_succeed
+            )
             if isinstance(joined := await self._flow.ours(joining), ToolError):
                 raise joined
             if must_succeed and isinstance(joined, list) and joined[0]["status"] is not RunStatus.SUCCEEDED:

@@ -37,7 +37,7 @@ def require_depth(stretch: Stretch) -> None:
 
 
 async def join(
-    stretch: Stretch, group_id: str, asked: Arguments, *, can_park: bool = True
+    stretch: Stretch, group_id: str, asked: Arguments, *, can_park: bool = True, must_succeed: bool = False
 ) -> list[dict[str, Any]] | Parked | ToolError:
     """Call it again with the same id until it no longer parks."""
     store, config, count = stretch.backend.store, stretch.backend.config, len(asked.tasks)
@@ -52,6 +52,7 @@ async def join(
         width=asked.max_concurrency or (count if economy else DEFAULT_WIDTH),
         timeout=asked.timeout,
         tree_limit=stretch.agent.max_subagents,
+        must_succeed=must_succeed,
     )
     try:
         if not await fanouts.join_group(store, stretch.claim, group):
