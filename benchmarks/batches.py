@@ -107,7 +107,7 @@ def size(embedded=False):
         prompts = [row[1] for row in rows(100_000)]
         for name, submit in {
             "100,000 rows of CSV by HTTP": lambda: covey.http.post("/v1/batches", **form).raise_for_status(),
-            "the same by the CLI": lambda: covey.command(*command).check_returncode(),
+            "the same by the CLI": lambda: covey.fresh_command(*command).check_returncode(),
             "100,000 rows of XLSX by the SDK": lambda: client.submit_batch(book, template=TEMPLATE),
             "100,000 inputs as JSON": lambda: covey.http.post(
                 "/v1/batches", json={"inputs": prompts}

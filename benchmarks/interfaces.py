@@ -84,7 +84,7 @@ def first_resume(deployment, user):
 
 
 def measure(deployment):
-    client, command = deployment.client, deployment.command
+    client, command = deployment.client, deployment.fresh_command
     before = cpu_seconds(deployment.workers)
     time.sleep(10)
     print(f"{'An idle worker':62}{(cpu_seconds(deployment.workers) - before) * 10:9.1f} % of a core, over 10 s")
@@ -124,10 +124,10 @@ def main():
                 Deployment(Path(folder), config, *urls, PYTHONPATH=str(ROOT)) as deployment,
             ):
                 if not urls:
-                    timed("CLI: --help", lambda: deployment.command("--help"), 5)
+                    timed("CLI: --help", lambda: deployment.fresh_command("--help"), 5)
                     timed(
                         "CLI: a run of one model call, with no server running",
-                        lambda: deployment.command("run", "add 0"),
+                        lambda: deployment.fresh_command("run", "add 0"),
                         5,
                     )
                 deployment.start()

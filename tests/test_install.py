@@ -20,13 +20,8 @@ def call(*command, cwd):
 
 
 @pytest.mark.timeout(400)
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_covey_runs_the_demos_fan_out(tmp_path, source):
-    if source == "wheel":
-        call(UV, "build", "-q", "--wheel", "-o", tmp_path, ROOT, cwd=tmp_path)
-        [requirement] = tmp_path.glob("*.whl")
-    else:
-        requirement = f"git+{ROOT.as_uri()}"
+def test_an_installed_covey_runs_the_demos_fan_out(tmp_path):
+    requirement = f"git+{ROOT.as_uri()}"  # A wheel is built from what is committed.
     call(UV, "venv", "-q", "--python", sys.executable, "env", cwd=tmp_path)
     call(UV, "pip", "install", "-q", "--python", "env", "-c", ROOT / "requirements.txt", requirement, cwd=tmp_path)
     shutil.copytree(ROOT / "examples/licences", tmp_path / "demo")

@@ -41,7 +41,7 @@ def admit(config: Config, tenant: str, request: RunRequest, *, budgeted: bool = 
     definition = agent.definition.changed(**_changes(config, agent, request))
     budget_usd = request.budget_usd or agent.budget_usd
     periodic = any(budget.binds(tenant, request.user) for budget in config.budgets.values())
-    require_prices(config, tenant, definition, budgeted=bool(budgeted or budget_usd or periodic))
+    require_fit_models(config, tenant, definition, budgeted=bool(budgeted or budget_usd or periodic))
     if definition.entry and definition.goal:
         raise invalid(f"goal: the agent {request.agent!r} runs its own code, which no judge can send back to work.")
     return NewRun(
@@ -91,7 +91,7 @@ def _changes(config: Config, agent: AgentConfig, request: RunRequest) -> dict[st
     return {field: value for field, value in asked.items() if value is not None}
 
 
-def require_prices(config: Config, tenant: str, root: Definition, *, budgeted: bool) -> None:
+def require_fit_models(config: Config, tenant: str, root: Definition, *, budgeted: bool) -> None:
     """Every model that the tree could call needs a price under a budget, and a batch API in economy mode."""
     pending, seen = [(root, root.model, budgeted, root.economy)], set()
     while pending:

@@ -7,15 +7,17 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 from contextlib import aclosing
 from functools import cached_property
+from pathlib import Path
 
 import httpx2
 
 from covey import Client
 from covey.keys import new_api_key, new_secret_key
 from covey.store import Store, schema
-from tests.harness.launch import run_covey
+from tests.harness.launch import run_command, run_covey
 from tests.harness.waiting import until
 
 COVEY = [sys.executable, "-m", "covey_cli"]
@@ -127,6 +129,22 @@ class Deployment:
         self.api = self.spawn("api", "--port", httpx2.URL(self.url).port).ready()
 
     def command(self, *arguments, input=None, **environment):
+        """Forked, like the servers."""
+        arguments = [str(argument) for argument in arguments]
+        with tempfile.TemporaryDirectory() as folder:
+            paths = [Path(folder, name) for name in ("stdin", "stdout", "stderr")]
+            for path, text in zip(paths, (input or "", "", ""), strict=True):
+                path.write_text(text)
+            process = _FORKS.Process(
+                target=run_command, args=(arguments, self.folder, self.environment | environment, paths)
+            )
+            process.start()
+            process.join(100)
+            process.kill()
+            return subprocess.CompletedProcess(arguments, process.exitcode, *(path.read_text() for path in paths[1:]))
+
+    def fresh_command(self, *arguments, input=None, **environment):
+        """In an interpreter of its own."""
         options = {"cwd": self.folder, "env": self.environment | environment, "input": input, "timeout": 100}
         return subprocess.run([*COVEY, *map(str, arguments)], capture_output=True, text=True, **options)
 

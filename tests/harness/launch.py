@@ -3,7 +3,13 @@ import signal
 import sys
 
 
-def run_covey(arguments, folder, environment, log_path):
+def run_command(arguments, folder, environment, paths):
+    os.dup2(os.open(paths[0], os.O_RDONLY), 0)
+    sys.stdin = open(0)  # noqa: SIM115
+    run_covey(arguments, folder, environment, *paths[1:])
+
+
+def run_covey(arguments, folder, environment, log_path, error_path=None):
     from covey_cli.main import main
 
     os.chdir(folder)
@@ -11,8 +17,7 @@ def run_covey(arguments, folder, environment, log_path):
     os.environ.update(environment)
     sys.path[:0] = filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    log = os.open(log_path, os.O_WRONLY | os.O_APPEND)
-    for descriptor in (1, 2):
-        os.dup2(log, descriptor)
+    for descriptor, path in ((1, log_path), (2, error_path or log_path)):
+        os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND), descriptor)
     sys.argv = ["covey", *arguments]
     main()

@@ -154,7 +154,7 @@ def test_a_consent_that_comes_while_the_run_is_on_its_way_to_park_is_not_missed(
 def test_a_thousand_parked_runs_outlive_every_process_and_finish_on_one_consent(launch, redis, model, remote):
     remote.open_listing = True
     agents = {"default": ("mcp:r/read tests.harness.tools:add",)}
-    deployment = launch({"r": f'url = "{remote.url}"'}, agents, "postgresql", ["--concurrency", 2])
+    deployment = launch({"r": f'url = "{remote.url}"'}, agents, "postgresql", ["--concurrency", 25])
     model.script = steps([Call("add", {"a": 1, "b": 2}), READ])
 
     async def on_all(method, arguments, **options):
@@ -174,7 +174,7 @@ def test_a_thousand_parked_runs_outlive_every_process_and_finish_on_one_consent(
     deployment.workers[0].end()
     redis.restart(empty=True)
     deployment.start_api()
-    deployment.start_worker("--concurrency", 2)
+    deployment.start_worker("--concurrency", 25)
     consent(runs[500].waits[0].url)
     finished = asyncio.run(on_all("wait", [run.id for run in runs]))
     assert [results_of(run) for run in finished] == [["3", "called read"]] * 1000

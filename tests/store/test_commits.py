@@ -47,7 +47,7 @@ async def test_a_late_write_is_refused_and_its_late_charge_still_settles_the_led
     new = await claims.claim_run(store, old.run_id, "w2")
 
     async def books():
-        run, [total] = await view(store, old.run_id), await sum_costs(store, "default", 0, 1e12, ())
+        run, [total] = await view(store, old.run_id), await sum_costs(store, ["default"], 0, 1e12, ())
         assert (run.cost_usd, run.cost_complete, run.usage) == (total.cost_usd, total.cost_complete, total.usage)
         return str(run.cost_usd), run.cost_complete, run.usage.model_calls
 

@@ -81,6 +81,7 @@ def test_a_retry_does_not_wait_behind_cancelled_rows_and_a_rows_clock_stops_whil
     batch = client.submit_batch([str(n) for n in range(600)], model="paced", max_concurrency=600, timeout=3)
     until(lambda: client.batch(batch.id).counts["waiting"] > 500)
     client.cancel_batch(batch.id)
-    client.retry_batch(batch.id, ids=[str(n) for n in range(555, 600)])
+    ids = [row.id for row in client.results(batch.id, "cancelled")][-45:]
+    client.retry_batch(batch.id, ids=ids)
     assert client.wait_batch(batch.id, 30).status == "completed"
-    assert [row.status for row in client.results(batch.id)][555:] == ["succeeded"] * 45
+    assert [row.status for row in client.results(batch.id) if row.id in ids] == ["succeeded"] * 45

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
-from covey.admission import require_prices
+from covey.admission import require_fit_models
 from covey.errors import invalid
 from covey.fields import Label
 from covey.money import to_nanos
@@ -183,6 +183,6 @@ async def retry_batch(request: Request, batch_id: str, wait: WaitSeconds = 0) ->
 async def set_batch_budget(request: Request, batch_id: str, wait: WaitSeconds = 0) -> Batch:
     services, tenant = services_of(request), caller_of(request).tenant
     body, batch = await read_body(request, TopUp), await _find(request, batch_id)
-    require_prices(services.config, tenant, (await _plan_of(request, batch)).definition, budgeted=True)
+    require_fit_models(services.config, tenant, (await _plan_of(request, batch)).definition, budgeted=True)
     await controls.set_cap(services.store, tenant, batch.id, to_nanos(body.budget_usd))
     return await _settled(request, batch_id, wait)

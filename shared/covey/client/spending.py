@@ -12,11 +12,16 @@ from covey.types import Agent, Budget, Cost, Page, Run, Worker
 class SpendingOperations(Exchange):
     @operation
     async def costs(
-        self, *, since: date | str | None = None, until: date | str | None = None, group_by: Sequence[str] | str = ()
+        self,
+        *,
+        since: date | str | None = None,
+        until: date | str | None = None,
+        group_by: Sequence[str] | str = (),
+        top: int | None = None,
     ) -> list[Cost]:
-        """What was spent from `since` up to, but not including, `until`."""
+        """What was spent from `since` up to, but not including, `until`. With `top`, only the dearest groups."""
         query = {"from": since, "to": until, "group_by": group_by if isinstance(group_by, str) else ",".join(group_by)}
-        return (await self._call(Page[Cost], "GET", "/v1/costs", **query)).data
+        return (await self._call(Page[Cost], "GET", "/v1/costs", top=top, **query)).data
 
     @operation
     async def budgets(self, *, limit: int = 100, cursor: str | None = None) -> Page[Budget]:

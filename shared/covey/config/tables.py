@@ -57,7 +57,7 @@ class ModelConfig(Table):
     @classmethod
     def _names_a_provider(cls, model: str) -> str:
         if not is_model_id(model) and "${" not in model:
-            raise ValueError('expected "provider:model", such as "openai:gpt-5-mini"')
+            raise ValueError('expected "provider:model", such as "openai:gpt-6.1-terra"')
         return model
 
 
