@@ -1,11 +1,13 @@
 """`python -m benchmarks.scale [PART...]`: memory, storage and load at large sizes. Fails if a target is missed."""
 
 import asyncio
+import signal
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import psutil
@@ -14,7 +16,7 @@ from benchmarks.__main__ import cpu_seconds
 from benchmarks.batches import missed, report, seconds
 from covey import AsyncClient
 from covey.testing import Call, ScriptedModel
-from tests.harness.deployment import Deployment
+from tests.harness.deployment import COVEY, Deployment
 from tests.harness.project import Hold
 from tests.harness.services import ROOT, Postgres, Redis
 
@@ -80,11 +82,17 @@ def idle_share(deployment):
 
 
 def in_flight():
-    with deployed(10_000) as d:
+    with deployed() as d, ExitStack() as stack:
+        d.workers[0].end(signal.SIGTERM)  # A forked one carries every library that the tests use.
+        command = [*COVEY, "worker", "--concurrency", "10000"]
+        worker = stack.enter_context(
+            subprocess.Popen(command, cwd=d.folder, env=d.environment, stderr=subprocess.DEVNULL)
+        )
+        stack.callback(worker.kill)
         batch = d.client.submit_batch([f"hold {n}" for n in range(10_000)], max_concurrency=10_000)
         while d.script.held < 10_000:
             time.sleep(0.5)
-        report("10,000 model calls in flight on one worker", megabytes(d.workers[0]), "MB", ("<=", 1024))
+        report("10,000 model calls in flight on one worker", megabytes(worker), "MB", ("<=", 1024))
         d.script.hold.release()
         assert d.client.wait_batch(batch.id).counts["succeeded"] == 10_000
 

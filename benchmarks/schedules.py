@@ -13,6 +13,7 @@ from sqlalchemy import func, select
 
 from benchmarks.batches import deployed, missed, report
 from covey import AsyncClient
+from covey.config.tenants import TenantConfig
 from covey.store import Store
 from covey.store.sql import Query
 from covey.store.tables import runs
@@ -60,8 +61,8 @@ async def measure(covey, count, samples):
             return broker.info("commandstats").get("cmdstat_lpush", {"calls": 0})["calls"] if broker else 0
 
         def enqueued(total, more):
-            """Committed, and in a cluster also published."""
-            published = pushes() + more * bool(broker)
+            """Committed, and in a cluster also published, as far as the tenant's share of the broker goes."""
+            published = pushes() + min(more, TenantConfig().max_published) * bool(broker)
 
             async def condition():
                 return pushes() >= published and await counted(_FIRED) >= total

@@ -76,10 +76,10 @@ def test_bad_settings_are_one_line_that_names_them(deploy, postgres, redis):
         (cluster, "api --port 0", {"COVEY_API_KEY": ""}, "COVEY_API_KEY"),
         (cluster, "api --port 0", {"COVEY_SECRET_KEY": "short"}, "COVEY_SECRET_KEY"),
         (cluster, "api --port 0", {"COVEY_DATABASE_URL": postgres.new_database()}, "covey migrate"),
-        (cluster, "worker", {"PYTHONPATH": ""}, "tests.harness.tools:add"),
         (cluster, "check", {"COVEY_REDIS_URL": f"redis://{nowhere}"}, "Redis is not available"),
     ]:
         assert named in error_of(deployment.command(*command.split(), **environment))
+    assert "tests.harness.tools:add" in error_of(cluster.fresh_command("worker", PYTHONPATH=""))
     assert "Cannot reach" in error_of(embedded.command("runs", "list", COVEY_URL=f"http://{nowhere}"), 1)
     down = f"postgres://covey:hidden-password@{nowhere}/covey"
     assert "PostgreSQL is not available" in error_of(cluster.command("migrate", COVEY_DATABASE_URL=down), 1)

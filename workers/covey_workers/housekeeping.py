@@ -97,6 +97,8 @@ class Housekeeping:
 
     async def _release_held_back(self) -> bool:
         backend = self._backend
+        if not self._executor.held:  # Runs are held back behind others, so an idle worker seldom finds any.
+            await asyncio.sleep(0.5)
         return await backlog.release(backend.store, backend.shares, self._worker.queues, backend.broker.only_jobs)
 
     async def _republish_lost(self) -> bool:
