@@ -8,7 +8,7 @@ demo: .venv/installed
 
 test: .venv/installed services
 	@$(BIN)/python -m compileall -q shared api workers cli tests/harness  # The tests start hundreds of processes.
-	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 5 --dist worksteal $(ARGS)
 
 test-live: .venv/installed
 	$(BIN)/uv pip install -q --python $(BIN)/python gguf huggingface-hub
