@@ -53,9 +53,8 @@ def running(request, tmp_path_factory, session_model):
         yield get
 
 
-@pytest.fixture(params=BOTH)
-def covey(request, running, model):
-    deployment = running(request.param)
+def lent(deployment):
+    """For one test of the many that share it: its work is ended afterwards, and it must have logged no fault."""
     tracebacks = deployment.logs.count("Traceback")
     yield deployment
     for batch in deployment.client.batches().data:
@@ -65,6 +64,11 @@ def covey(request, running, model):
         for run in deployment.client.runs(status=status, limit=1000).data:
             deployment.client.cancel(run.id)
     assert deployment.logs.count("Traceback") == tracebacks, deployment.logs
+
+
+@pytest.fixture(params=BOTH)
+def covey(request, running, model):
+    yield from lent(running(request.param))
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.conftest import BOTH
+from tests.conftest import BOTH, lent
 from tests.dashboard.site import Visitor, config
 from tests.harness import project
 from tests.harness.deployment import Deployment
@@ -40,16 +40,7 @@ on_both = pytest.mark.parametrize("kind", BOTH)
 
 @pytest.fixture
 def site(sites, kind, model):
-    deployment = sites(kind)
-    tracebacks = deployment.logs.count("Traceback")
-    yield deployment
-    for batch in deployment.client.batches().data:
-        if batch.finished_at is None:
-            deployment.client.cancel_batch(batch.id)
-    for status in ("queued", "running", "waiting"):
-        for run in deployment.client.runs(status=status, limit=1000).data:
-            deployment.client.cancel(run.id)
-    assert deployment.logs.count("Traceback") == tracebacks, deployment.logs
+    yield from lent(sites(kind))
 
 
 @pytest.fixture

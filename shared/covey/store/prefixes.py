@@ -4,7 +4,7 @@ from sqlalchemy import bindparam, delete, update
 
 from covey.store.sql import Query
 from covey.store.store import Store
-from covey.store.tables.of_economy import warm_prefixes as prefixes
+from covey.store.tables import warm_prefixes as prefixes
 from covey.store.transaction import Transaction
 
 _KEPT = 240

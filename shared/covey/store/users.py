@@ -16,8 +16,17 @@ from covey.store.schedules import controls as schedule_controls
 from covey.store.sql import Query, among, word
 from covey.store.state import TRASH
 from covey.store.store import Store
-from covey.store.tables import batches, definitions, deliveries, files, runs, schedules, sessions
-from covey.store.tables.of_economy import batched_calls, provider_batches
+from covey.store.tables import (
+    batched_calls,
+    batches,
+    definitions,
+    deliveries,
+    files,
+    provider_batches,
+    runs,
+    schedules,
+    sessions,
+)
 from covey.store.transaction import Transaction
 from covey.text import dump
 

@@ -37,12 +37,12 @@ class _Gone(Enum):
 GONE: Final = _Gone.GONE
 
 
-def is_for_batch(stretch: Stretch, endpoint: Endpoint, question: Question) -> bool:
+def is_for_batch(endpoint: Endpoint, question: Question) -> bool:
     """A summary or a verdict goes live if its model has no batch API. Raises `ConfigError` for a turn."""
     if question.own and not question.own.can_park:
         return False
     # Any worker may be the one to submit it, and must be able to build the model from its name.
-    known = not (question.own and question.own.endpoint) or endpoint.name in stretch.backend.config.models
+    known = not (question.own and question.own.endpoint)
     if known and endpoint.model.batch_max_requests:
         return True
     if question.purpose == TURN or question.own:

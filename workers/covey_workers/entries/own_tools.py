@@ -1,7 +1,6 @@
 """The tool calls of a user's pydantic-ai agent, as steps that pass the same policy as any other tool's."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
@@ -13,11 +12,10 @@ from pydantic_ai.messages import ToolCallPart, ToolReturn
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.toolsets import ToolsetTool, WrapperToolset
 
-from covey.redaction import describe, redact
-from covey.store.waits import Want
-from covey.text import dump, load, scrub
+from covey.redaction import describe
+from covey.text import dump, load
 from covey.tools import options_of
-from covey.types import WaitKind
+from covey_workers.asking import approval_of
 from covey_workers.entries import values
 from covey_workers.entries.flow import Flow, Op
 from covey_workers.history import Call
@@ -101,13 +99,10 @@ async def ask_for_approvals(flow: Flow, agent_key: str, requests: DeferredToolRe
 
     async def ask(call: ToolCallPart) -> bool | ToolDenied:
         async def action(op: Op) -> Any:
-            if answer := flow.stretch.history.answers.get(op.step.key):
-                return (
-                    None if answer.action == "approve" else f"A person denied this call. {answer.reason or ''}".strip()
-                )
-            detail = dump(scrub({"call_id": f"call_{op.step.key}", "tool": call.tool_name, "arguments": arguments}))
-            expires_at = time.time() + flow.stretch.agent.wait_timeout
-            return Parked([Want(WaitKind.APPROVAL, op.step.key, expires_at, redact(detail))])
+            answer = approval_of(flow.stretch, op.step.key, f"call_{op.step.key}", call.tool_name, arguments)
+            if isinstance(answer, Parked):
+                return answer
+            return None if answer.action == "approve" else f"A person denied this call. {answer.reason or ''}".strip()
 
         arguments = call.args_as_dict()
         denial = await flow.perform("approval", call.tool_name, [call.tool_call_id, arguments], action, after=agent_key)

@@ -64,7 +64,7 @@ class ModelCaller:
         if choice.not_before > time.time():
             return await wait_until(stretch, choice.not_before)
         endpoint, live_at = own or self.catalog.get(choice.name), None
-        if batched := stretch.agent.economy and is_for_batch(stretch, endpoint, question):
+        if batched := stretch.agent.economy and is_for_batch(endpoint, question):
             live_at = await self._clock.live_at(stretch, endpoint)
             batched = live_at is None or live_at > time.time()
         size, hold = cache(lambda: size_of(question, endpoint.name, stretch.history.pages)), Hold()

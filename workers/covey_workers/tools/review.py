@@ -1,16 +1,14 @@
 """Decides whether a call is made: forbidden tools first, then hooks, then a person."""
 
-import time
 from typing import Any, NamedTuple
 
 from covey.errors import ToolError
 from covey.fields import matches, prefix_of
 from covey.journal import ToolReviewed
 from covey.redaction import redact
-from covey.store.waits import Want
 from covey.text import digest_of, dump, load
-from covey.types import WaitKind
 from covey_workers import hooks
+from covey_workers.asking import approval_of
 from covey_workers.gateway.execute import require_revision, unwrap
 from covey_workers.gateway.tool import EXECUTE, GatewayTool, unknown_tool
 from covey_workers.history import Call
@@ -91,10 +89,9 @@ async def _clear(
 
 def _approval(stretch: Stretch, call: Call, arguments: str) -> Parked | None:
     """None if a person has approved this call with these very arguments."""
-    answer = stretch.history.answers.get(subject := f"{call.id}:{digest_of(arguments)}")
-    if answer is None:
-        detail = dump({"call_id": call.id, "tool": call.name, "arguments": load(arguments)})
-        return Parked([Want(WaitKind.APPROVAL, subject, time.time() + stretch.agent.wait_timeout, detail)])
+    answer = approval_of(stretch, f"{call.id}:{digest_of(arguments)}", call.id, call.name, load(arguments))
+    if isinstance(answer, Parked):
+        return answer
     if answer.action != "approve":
         raise ToolError(f"A person denied this call, so the tool did not run. {answer.reason or ''}".strip())
     return None

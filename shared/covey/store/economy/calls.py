@@ -14,9 +14,9 @@ from covey.store.ledger import Attempt, CallStatus, Charge, Hold
 from covey.store.sql import Query, among, insert_into, update_by_key
 from covey.store.state import RunState
 from covey.store.store import Store
+from covey.store.tables import batched_calls as calls
 from covey.store.tables import runs
 from covey.store.tables import waits as wait_rows
-from covey.store.tables.of_economy import batched_calls as calls
 from covey.store.transaction import Transaction
 from covey.text import digest_of, dump
 

@@ -11,9 +11,9 @@ from covey.store.database import Record
 from covey.store.economy.calls import HEAD, RUN_GOES_ON
 from covey.store.sql import DatabaseTime, Query, among, insert_into
 from covey.store.store import Store
+from covey.store.tables import batched_calls as calls
+from covey.store.tables import provider_batches as jobs
 from covey.store.tables import workers
-from covey.store.tables.of_economy import batched_calls as calls
-from covey.store.tables.of_economy import provider_batches as jobs
 from covey.store.transaction import Transaction
 
 _REMEMBERED_FOR = 7 * 86_400

@@ -5,7 +5,16 @@ from pkgutil import iter_modules
 
 from sqlalchemy import Table
 
-from covey.store.tables import of_batches, of_connections, of_money, of_runs, of_sessions, of_tenants, of_webhooks
+from covey.store.tables import (
+    of_batches,
+    of_connections,
+    of_economy,
+    of_money,
+    of_runs,
+    of_sessions,
+    of_tenants,
+    of_webhooks,
+)
 from covey.store.tables.base import Row as Row
 
 for _module in iter_modules(__path__):
@@ -39,3 +48,6 @@ firings = table_of(of_sessions.FiringRow)
 deliveries = table_of(of_webhooks.DeliveryRow)
 notices = table_of(of_webhooks.NoticeRow)
 api_keys = table_of(of_tenants.KeyRow)
+batched_calls = table_of(of_economy.BatchedCallRow)
+provider_batches = table_of(of_economy.ProviderBatchRow)
+warm_prefixes = table_of(of_economy.WarmPrefixRow)

@@ -66,8 +66,3 @@ class WarmPrefixRow(Row, table=True):
     key: str = column(KEY, key=True)
     warm_at: float = column(Double)
     cold_at: float = column(Double)
-
-
-warm_prefixes = Row.metadata.tables["warm_prefixes"]
-batched_calls = Row.metadata.tables["batched_calls"]
-provider_batches = Row.metadata.tables["provider_batches"]
