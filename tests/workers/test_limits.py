@@ -55,6 +55,8 @@ def test_a_429_with_no_retry_after_slows_every_run(covey, model):
 def test_workers_share_the_limits_through_a_redis_restart_and_a_dead_workers_calls(deploy, redis, model):
     deployment = deploy()
     workers, client = deployment.start("--concurrency", 8, workers=2), deployment.client
+    completed(client, 40)  # A worker's first call leaves late, which would shorten the span below.
+    model.requests.clear()
     completed(client, 30, model="paced")
     assert lasted(model.requests) >= 2.7
     assert sorted(b.received_at - a.received_at for a, b in pairwise(model.requests))[14] > 0.08
