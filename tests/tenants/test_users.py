@@ -27,7 +27,7 @@ def test_deleting_a_user_leaves_only_what_they_cost(service, model, provider):
     deleted = tenant.client.delete_user(user)
     hold.release()
     counts = {"runs": 5, "sessions": 3, "batches": 1, "schedules": 1, "files": 1, "connections": 1}
-    assert deleted.model_dump() == {"user": user, "schedules_in_config": [], **counts}
+    assert deleted.model_dump(exclude_none=True) == {"user": user, "schedules_in_config": [], **counts}
     assert tables_with(service, "forgotten") == set()
     assert tables_with(service, ids["run_id"]) == {"ledger"}
     assert grants and all(grant.revoked for grant in grants)

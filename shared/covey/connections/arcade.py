@@ -1,7 +1,11 @@
 """Arcade's HTTP API, as far as consent needs it. Nothing here sends a request twice."""
 
 import asyncio
+import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -12,6 +16,8 @@ from covey.http import concurrent_client, never_sent, options_for
 from covey.redaction import describe, diagnostic, without_urls
 
 M = TypeVar("M", bound=BaseModel)
+
+_GRANTS = "/v1/admin/user_connections"
 
 
 class ArcadeError(CoveyError):
@@ -36,6 +42,16 @@ class _Problem(BaseModel):
     message: str
 
 
+class _Grant(BaseModel):
+    id: str
+    user_id: str
+
+
+class _Grants(BaseModel):
+    items: list[_Grant] | None
+    total_count: int | None = None
+
+
 def user_id(tenant: str, user: str | None) -> str:
     """Who a user is to Arcade, which knows no tenants. No two users get the same."""
     tenant_part, user_part = (text.replace("%", "%25").replace("/", "%2F") for text in (tenant, user or ""))
@@ -57,24 +73,47 @@ class Arcade:
     async def status(self, flow: str) -> str | None:
         return (await self.ask(Authorization, "GET", "/v1/auth/status", params={"id": flow})).status
 
+    async def revoke_grants(self, user: str) -> None:
+        # Arcade's clients spell the filter in two ways. Should it be ignored, the list has everyone's grants.
+        theirs, offset, only = [], 0, {"user[id]": user, "user_id": user, "limit": 100}
+        async with self._in_time():
+            while (page := await self.request(_Grants, "GET", _GRANTS, params={**only, "offset": offset})).items:
+                theirs += [grant.id for grant in page.items if grant.user_id == user]
+                if (offset := offset + len(page.items)) >= (page.total_count or math.inf):
+                    break
+            for grant in theirs:
+                await self._send("DELETE", f"{_GRANTS}/{quote(grant, safe='')}")
+
     async def ask(self, shape: type[M], method: str, path: str, **options: Any) -> M:
         """`request`, within `connect_timeout`."""
-        try:
-            async with asyncio.timeout(self.config.connect_timeout):
-                return await self.request(shape, method, path, **options)
-        except TimeoutError:
-            raise ArcadeError("no answer in time") from None
+        async with self._in_time():
+            return await self.request(shape, method, path, **options)
 
     async def request(self, shape: type[M], method: str, path: str, **options: Any) -> M:
+        status, content = await self._send(method, path, **options)
+        try:
+            return shape.model_validate_json(content)
+        except ValidationError as error:
+            raise ArcadeError(
+                f"HTTP {status}: an unexpected answer ({describe_problems(error.errors())})", status
+            ) from None
+
+    async def _send(self, method: str, path: str, **options: Any) -> tuple[int, bytes]:
         try:
             response = await self._http.request(method, path, **options)
         except Exception as error:
             raise ArcadeError(describe(error), sent=not never_sent(error)) from None
-        status = response.status_code
-        try:
-            if response.is_success:
-                return shape.model_validate_json(response.content)
+        if response.is_success:
+            return response.status_code, response.content
+        cause = ""
+        with suppress(ValidationError):
             cause = _Problem.model_validate_json(response.content).message
-        except ValidationError as error:
-            cause = f"an unexpected answer ({describe_problems(error.errors())})" if response.is_success else ""
-        raise ArcadeError(f"HTTP {status}: {cause}".removesuffix(": "), status)
+        raise ArcadeError(f"HTTP {response.status_code}: {cause}".removesuffix(": "), response.status_code)
+
+    @asynccontextmanager
+    async def _in_time(self) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(self.config.connect_timeout):
+                yield
+        except TimeoutError:
+            raise ArcadeError("no answer in time") from None

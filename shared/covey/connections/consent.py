@@ -162,6 +162,16 @@ class Consent:
         await connections.disown(self._store, tenant, user)
         return sum(row["connected_at"] is not None and not row["server"].startswith(ARCADE) for row in rows)
 
+    async def revoke_at_arcade(self, tenant: str, user: str) -> str | None:
+        """Returns the cause, if some of the user's grants may be left."""
+        if (config := self._backend.config.arcade) and config.granted_to(tenant):
+            try:
+                async with aclosing(arcade.Arcade(config)) as api:
+                    await api.revoke_grants(arcade.user_id(tenant, user))
+            except CoveyError as error:
+                return str(error)
+        return None
+
     async def _row(self, connection: str, tenant: str | None = None) -> Record:
         row = await connections.read_connection(self._store, connection)
         if row is None or tenant not in (None, row["tenant"]) or row["server"].startswith(ARCADE):
