@@ -20,6 +20,9 @@ from covey.fields import (
 )
 from covey.text import digest_of
 
+# A request, a person or a model may have written these.
+_WRITABLE = ("goal", "output_schema", "accounts", "skipped_servers", "forbidden_tools")
+
 
 class AgentFields(BaseModel):
     """What `covey.toml` says of an agent and a run pins."""
@@ -61,7 +64,7 @@ class AgentFields(BaseModel):
 
 
 class Pinned(BaseModel):
-    """Stored once, under the digest of its text."""
+    """Stored under the digest of its text."""
 
     @classmethod
     def from_text(cls, text: str) -> Self:
@@ -86,6 +89,13 @@ class Definition(AgentFields, Pinned):
     """Those that an ancestor went on without, and why."""
     accounts: dict[str, str] = {}
     """By server, those that the caller named or that an ancestor was bound to."""
+    private: list[str] = []
+    """The fields with text that is not from `covey.toml`, and must not outlast the run."""
+
+    @cached_property
+    def shared(self) -> "Definition":
+        """Without the text of the private fields."""
+        return define(self, **{n: Definition.model_fields[n].default for n in self.private}) if self.private else self
 
     @cached_property
     def sources(self) -> dict[str, list[str]]:
@@ -120,7 +130,11 @@ class Definition(AgentFields, Pinned):
         return hash(self.digest)
 
     def changed(self, **changes: Any) -> "Definition":
-        return define(self, **changes) if changes else self
+        if not changes:
+            return self
+        values = {name: changes.get(name, getattr(self, name)) for name in _WRITABLE}
+        private = [n for n, value in values.items() if value and (n in self.private or value != getattr(self, n))]
+        return define(self, **changes, private=private)
 
 
 def define(agent: AgentFields, **changes: Any) -> Definition:

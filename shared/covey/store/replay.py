@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from pydantic_core import from_json
-from sqlalchemy import Integer, bindparam, func, select
+from sqlalchemy import Integer, bindparam, func, select, union_all
 
 from covey.journal import STEPS, Entry
-from covey.store.sql import Query, among
+from covey.store.sql import Query, among, word
 from covey.store.store import Store
-from covey.store.tables import batches, definitions, journal, outputs, runs
+from covey.store.tables import batches, definitions, journal, outputs, private_definitions, runs
+from covey.text import dump
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,15 @@ _batch_budget = select(batches.c.budget_id).where(batches.c.id == runs.c.batch_i
 _assigned = [_batch_budget if name == "batch_budget" else runs.c[name] for name in Assignment.__annotations__]
 
 _ASSIGNMENTS = Query(select(*_assigned).where(among(runs.c.id, "ids")))
-_DEFINITION = Query(select(definitions.c.body).where(definitions.c.digest == bindparam("digest")))
+_shared, _private = definitions.c, private_definitions.c
+_DEFINITION = Query(
+    union_all(
+        select(_shared.body, word("{}")).where(_shared.digest == bindparam("digest")),
+        select(_shared.body, _private.body).where(
+            _private.digest == bindparam("digest"), _shared.digest == _private.base
+        ),
+    ).limit(1)
+)
 _STEPS = Query(_entries.where(_of_run, among(journal.c.kind, "kinds")))
 _RANGE = Query(_entries.where(_of_run, journal.c.seq > bindparam("after"), journal.c.seq <= bindparam("until")))
 _OUTPUT = Query(
@@ -71,8 +80,8 @@ async def _assignments(store: Store, ids: list[str]) -> Sequence[Any]:
 
 
 async def read_definition(store: Store, digest: str) -> str:
-    [(body,)] = await store.fetch(_DEFINITION, digest=digest)
-    return str(body)
+    [(shared, private)] = await store.fetch(_DEFINITION, digest=digest)
+    return dump(from_json(shared) | from_json(private))
 
 
 async def read_steps(store: Store, run_id: str) -> list[Entry]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from sqlalchemy import ColumnElement, Table, bindparam, delete, select, update
 
 from covey.errors import not_found
-from covey.store import budgets, endings, tables
+from covey.store import budgets, endings, pins, tables
 from covey.store.batches.state import BATCHES
 from covey.store.sessions.line import LINES, SESSIONS
 from covey.store.sessions.messages import LINE
@@ -45,7 +45,7 @@ _HIDE_IN_SESSIONS = _hide(runs, among(runs.c.session_id, "ids") & runs.c.session
 _HIDE_BATCH = _hide(batches, batches.c.id == bindparam("batch"))
 _OF_BATCH = Query(select(runs.c.id).where(runs.c.batch_id == bindparam("batch")).limit(_CHUNK))
 _TRASH = {table: _in_trash(table) for table in (runs, sessions, batches, schedules)}
-_OF_RUNS = [
+_OF_RUNS = [pins.DROP] + [
     _drop(c)
     for c in (
         tables.journal.c.run_id,
@@ -56,7 +56,7 @@ _OF_RUNS = [
     )
 ]
 _BUDGETS = _drop(tables.budgets.c.id)
-_OF_SESSIONS = [_drop(inherited_turns.c.session_id), _drop(sessions.c.id)]
+_OF_SESSIONS = [pins.DROP, _drop(inherited_turns.c.session_id), _drop(sessions.c.id)]
 _PARTS = {
     batches: [
         _drop_some(batch_rows.c.batch_id, batch_rows.c.position, 5000),
@@ -143,5 +143,5 @@ async def _drop_in_parts(tx: Transaction, table: Table, owner: str) -> None:
     for query in _PARTS[table]:
         if await tx.fetch(query, owner=owner):
             return
-    await tx.fetch(_WHOLE[table], ids=[owner])
+    await _run_all(tx, [pins.DROP, _WHOLE[table]], [owner])
     await tx.fetch(_BUDGETS, ids=[budgets.id_for(owner)])

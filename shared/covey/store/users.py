@@ -3,23 +3,19 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from pydantic_core import from_json
-from sqlalchemy import ColumnElement, Table, bindparam, delete, func, select, update
+from sqlalchemy import ColumnElement, Table, bindparam, delete, select, update
 
 from covey.errors import ApiError
 from covey.store import endings, trash
 from covey.store.batches import controls as batch_controls
 from covey.store.batches import intake
-from covey.store.batches.state import Phase
 from covey.store.economy.calls import RUN_GOES_ON
 from covey.store.schedules import controls as schedule_controls
 from covey.store.sql import Query, among, word
-from covey.store.state import TRASH
 from covey.store.store import Store
 from covey.store.tables import (
     batched_calls,
     batches,
-    definitions,
     deliveries,
     files,
     provider_batches,
@@ -28,7 +24,6 @@ from covey.store.tables import (
     sessions,
 )
 from covey.store.transaction import Transaction
-from covey.text import dump
 
 _CHUNK = 200
 
@@ -52,17 +47,7 @@ _TREES = _following(runs, *_roots, runs.c.batch_id.is_(None))
 _ROWS = _following(runs, *_roots, runs.c.batch_id.is_not(None))
 _OWNED = {table: _following(table) for table in (files, deliveries)}
 _DROP = {table: Query(delete(table).where(among(table.c.id, "ids"))) for table in _OWNED}
-# A batch's user is in its plan. `replace` is the one exact search for text that both databases have.
-_MENTIONING = Query(
-    select(definitions).where(func.replace(definitions.c.body, bindparam("text"), word("")) != definitions.c.body)
-)
-_BATCHES = Query(
-    select(batches.c.id, batches.c.phase).where(batches.c.tenant == bindparam("tenant"), among(batches.c.plan, "plans"))
-)
-_in_use = select(batches.c.plan).where(batches.c.tenant != word(TRASH))  # By a namesake in another tenant.
-_DROP_PLANS = Query(
-    delete(definitions).where(among(definitions.c.digest, "plans"), definitions.c.digest.not_in(_in_use))
-)
+_BATCHES = _following(batches)
 _submitted = select(provider_batches.c.id).where(provider_batches.c.handle.is_not(None))
 _BLANK_REQUESTS = Query(
     update(batched_calls)
@@ -92,14 +77,9 @@ class Belongings:
         return await self._in_chunks(_TREES, self._discard_trees)
 
     async def delete_batches(self) -> int:
-        store, mentioning = self._store, await self._store.fetch(_MENTIONING, text=f'"user":{dump(self._user)}')
-        plans = [digest for digest, body in mentioning if from_json(body).get("asked", {}).get("user") == self._user]
-        found = await store.fetch(_BATCHES, tenant=self._tenant, plans=plans)
-        for batch_id, phase in found:
-            await (intake.discard(store, batch_id) if phase == Phase.LOADING else self._discard_batch(batch_id))
+        count = await self._in_chunks(_BATCHES, _each(self._discard_batch))
         await self._in_chunks(_ROWS, self._discard_trees)
-        await store.write(lambda tx: tx.fetch(_DROP_PLANS, plans=plans))
-        return len(found)
+        return count
 
     async def delete_files(self) -> int:
         return await self._drop(files)
@@ -112,6 +92,7 @@ class Belongings:
         await self._store.write(lambda tx: tx.fetch(_BLANK_REQUESTS))
 
     async def _discard_batch(self, batch_id: str) -> None:
+        await intake.discard(self._store, batch_id)
         for _ in range(3):  # Somebody may retry it between the two steps.
             await batch_controls.cancel(self._store, batch_id)
             if await self._store.write(lambda tx: trash.discard_batch(tx, batch_id)):

@@ -9,7 +9,7 @@ from sqlalchemy import bindparam, exists, or_, select
 from covey.errors import ApiError
 from covey.store import budgets, endings, topups, waits
 from covey.store.batches import intake, marks, plans, window
-from covey.store.batches.state import BATCHES, BatchState, Phase
+from covey.store.batches.state import BatchState, Phase, lock_batch
 from covey.store.sql import Query, word
 from covey.store.store import Store
 from covey.store.tables import batch_rows, batches, ledger, runs
@@ -57,7 +57,7 @@ _UNTENDED = Query(
 
 async def change(store: Store, batch_id: str, alter: Callable[[BatchState], None]) -> None:
     async def apply(tx: Transaction) -> None:
-        alter(batch := (await BATCHES.lock(tx, [batch_id]))[batch_id])
+        alter(batch := await lock_batch(tx, batch_id))
         batch.restart_marks(tx.now)
         await window.advance(tx, batch)
 
@@ -101,12 +101,12 @@ async def resubmit(store: Store, batch_id: str, plan: plans.Plan, cap: int | Non
     """The same rows and prompts were asked for again. The limits of this request hold for rows that start from now."""
 
     async def apply(tx: Transaction) -> None:
-        batch = (await BATCHES.lock(tx, [batch_id]))[batch_id]
+        batch = await lock_batch(tx, batch_id)
         old = await plans.read_plan(tx.fetch, batch.plan)
         kept: dict[str, Any] = {"output_fields": old.output_fields}
         if old.asked.finish_by == plan.asked.finish_by and batch.finished_at is None:  # "In 8h" does not start over.
             kept["finish_by"] = old.finish_by
-        batch.plan = plans.keep(tx, plans.Plan(**(dict(plan) | kept)))
+        batch.plan = plans.keep(tx, plans.Plan(**(dict(plan) | kept)), batch_id)
         batch.width = plan.width if batch.width == old.width else batch.width
         batch.asked_cap = cap or batch.asked_cap
 
@@ -131,7 +131,7 @@ async def set_cap(store: Store, tenant: str, batch_id: str, cap: int) -> None:
 
     async def apply(tx: Transaction) -> None:
         unfinished = await tx.lock_matching(_UNFINISHED, batch=batch_id)
-        batch = (await BATCHES.lock(tx, [batch_id]))[batch_id]
+        batch = await lock_batch(tx, batch_id)
         if batch.budget_id is None:
             if any(run.status == RunStatus.RUNNING for run in unfinished):
                 advice = "Pause it, and set one when its rows in flight have ended."

@@ -8,7 +8,7 @@ from sqlalchemy import bindparam, delete, select, union_all, update
 
 from covey.errors import ApiError, invalid
 from covey.ids import new_id
-from covey.store import budgets, files
+from covey.store import budgets, files, pins
 from covey.store.batches import plans, window
 from covey.store.batches.plans import read_plan
 from covey.store.batches.state import BATCHES, BatchState, Phase, ToDo
@@ -83,10 +83,11 @@ async def forget_fingerprint(store: Store, batch_id: str) -> None:
 async def begin(store: Store, tenant: str, name: str | None, content: str, plan: plans.Plan) -> str:
     async def apply(tx: Transaction) -> str:
         await tx.shares.accept(tx.fetch, tenant)
-        batch = BatchState(new_id("batch"), tenant, content, plans.keep(tx, plan), new_mark_at=tx.now)
+        batch_id = new_id("batch")
+        batch = BatchState(batch_id, tenant, content, plans.keep(tx, plan, batch_id), new_mark_at=tx.now)
         blank = dict.fromkeys(("idempotency_key", "request_digest", "fingerprint"))
-        tx.insert(_INSERT, {**vars(batch), **blank, "name": name, "created_at": tx.now})
-        return batch.id
+        tx.insert(_INSERT, {**vars(batch), **blank, "user_id": plan.asked.user, "name": name, "created_at": tx.now})
+        return batch_id
 
     return await store.write(apply)
 
@@ -137,7 +138,7 @@ async def start(store: Store, batch_id: str, launch: Launch) -> None:
 
 
 async def discard(store: Store, batch_id: str) -> None:
-    """Remove a batch that was never started."""
+    """Remove a batch, unless it has been started."""
 
     async def apply(tx: Transaction) -> bool:
         batch = await BATCHES.lock_one(tx, batch_id)
@@ -145,8 +146,8 @@ async def discard(store: Store, batch_id: str) -> None:
             return False
         batch.size, batch.new_mark_at = max(0, batch.size - _CHUNK), 0
         await tx.fetch(_DROP_ROWS, batch=batch_id, start=batch.size)
-        for query in () if batch.size else (_DROP_FILES, _DROP):
-            await tx.fetch(query, batch=batch_id)
+        for query in () if batch.size else (_DROP_FILES, pins.DROP, _DROP):
+            await tx.fetch(query, batch=batch_id, ids=[batch_id])
         return batch.size > 0
 
     while await store.write(apply):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from sqlalchemy import bindparam, func, select
 
 from covey.store.batches import window
-from covey.store.batches.state import BATCHES, BatchState, ToDo
+from covey.store.batches.state import BatchState, ToDo, lock_batch
 from covey.store.database import Record
 from covey.store.sql import Query, among, update_by_key, word
 from covey.store.store import Store
@@ -52,7 +52,7 @@ async def mark_all(store: Store, batch: BatchState, pick: Pick, to_do: ToDo | No
 
 async def mark(store: Store, batch_id: str, positions: list[int], pick: Pick, to_do: ToDo | None) -> None:
     async def apply(tx: Transaction) -> None:
-        batch = (await BATCHES.lock(tx, [batch_id]))[batch_id]
+        batch = await lock_batch(tx, batch_id)
         for row in filter(pick, await tx.fetch(AT, batch=batch_id, keys=positions)):
             batch.add(row["status"], (to_do is None) - (row["to_do"] is None))
             batch.next_row = min(batch.next_row, row["position"])

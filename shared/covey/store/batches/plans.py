@@ -9,10 +9,11 @@ from typing import Any
 from sqlalchemy import bindparam, select
 
 from covey.definition import Definition, Pinned
+from covey.store import pins
 from covey.store.database import Record
 from covey.store.sql import Query
-from covey.store.submissions import NewRun, pin
-from covey.store.tables import definitions
+from covey.store.submissions import NewRun
+from covey.store.tables import private_definitions
 from covey.store.transaction import Transaction
 from covey.templates import Template
 from covey.text import digest_of, dump
@@ -62,13 +63,13 @@ class Plan(Pinned):
         return replace(run, timeout=self.timeout, budget_usd=self.row_budget_usd, files=files, finish_by=self.finish_by)
 
 
-_TEXT = Query(select(definitions.c.body).where(definitions.c.digest == bindparam("digest")))
+_TEXT = Query(select(private_definitions.c.body).where(private_definitions.c.digest == bindparam("digest")).limit(1))
 _known: dict[str, Plan] = {}
 
 
-def keep(tx: Transaction, plan: Plan) -> str:
-    pin(tx, plan.definition)
-    pin(tx, plan)
+def keep(tx: Transaction, plan: Plan, batch_id: str) -> str:
+    pins.pin(tx, plan.definition, batch_id)
+    pins.keep(tx, plan.digest, batch_id, plan.json_text)
     return plan.digest
 
 

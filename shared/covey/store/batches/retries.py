@@ -7,7 +7,7 @@ from pydantic_core import from_json
 from covey.errors import ApiError, invalid
 from covey.store.batches import controls, plans, window
 from covey.store.batches.marks import AT, CHUNK, FINAL, LABELLED, has_ended, mark, mark_all
-from covey.store.batches.state import BATCHES, BatchState, Phase, ToDo
+from covey.store.batches.state import BatchState, Phase, ToDo, lock_batch
 from covey.store.batches.views import read_state
 from covey.store.database import Record
 from covey.store.store import Store
@@ -30,9 +30,9 @@ async def retry_rows(
             await mark_all(store, batch, lambda row: row["to_do"] is not None, None)
 
     async def reopen(tx: Transaction) -> None:
-        locked = (await BATCHES.lock(tx, [batch_id]))[batch_id]
+        locked = await lock_batch(tx, batch_id)
         if fresh:
-            locked.plan, locked.later_fingerprint = plans.keep(tx, fresh), fresh.fingerprint(locked.content)
+            locked.plan, locked.later_fingerprint = plans.keep(tx, fresh, batch_id), fresh.fingerprint(locked.content)
         locked.phase = Phase.RUNNING if locked.phase == Phase.CANCELLED else locked.phase
         locked.failures = locked.outages = 0
         await window.advance(tx, locked)

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, fields
 from enum import StrEnum
 
+from covey.errors import not_found
 from covey.store.locks import Locker
-from covey.store.state import SPENDING, RunState
+from covey.store.state import SPENDING, TRASH, RunState
 from covey.store.tables import batches
 from covey.store.transaction import Transaction
 
@@ -80,6 +81,14 @@ class BatchState:
 COLUMNS = [column.name for column in fields(BatchState)]
 
 BATCHES = Locker(batches, BatchState)
+
+
+async def lock_batch(tx: Transaction, batch_id: str) -> BatchState:
+    """It may have been deleted since the caller saw it."""
+    batch = await BATCHES.lock_one(tx, batch_id)
+    if batch is None or batch.tenant == TRASH:
+        raise not_found("batch", batch_id)
+    return batch
 
 
 def tally(tx: Transaction, run: RunState, sign: int) -> None:

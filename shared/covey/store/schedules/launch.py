@@ -11,7 +11,7 @@ from covey.admission import admit
 from covey.config import Config
 from covey.money import to_nanos
 from covey.offers import require_offered
-from covey.store import budgets, submissions
+from covey.store import budgets, pins
 from covey.store.schedules.state import ScheduleState
 from covey.store.sessions.line import SESSIONS
 from covey.store.sessions.messages import join_line
@@ -57,8 +57,8 @@ async def launch(tx: Transaction, config: Config, schedule: ScheduleState, at: f
         budget_id, _ = month_of(schedule, tx.now)
         budgets.create(tx, budget_id, schedule.tenant, to_nanos(rules.monthly_budget_usd))
         new = replace(new, shared_budget=budget_id)
-    submissions.pin(tx, new.definition)
     run = await _in_session(tx, schedule, new, Place(schedule_id=schedule.id, scheduled_at=at))
+    pins.pin(tx, new.definition, run.job_id)
     if rules.start_within and trigger in (Trigger.CRON, Trigger.CATCH_UP):
         run.deadline = at + schedule.delay + rules.start_within
     return run

@@ -8,6 +8,7 @@ from sqlalchemy import Table
 from covey.store.tables import (
     of_batches,
     of_connections,
+    of_definitions,
     of_economy,
     of_money,
     of_runs,
@@ -27,6 +28,7 @@ def table_of(row: type[Row]) -> Table:
 
 
 definitions = table_of(of_runs.DefinitionRow)
+private_definitions = table_of(of_definitions.PrivateDefinitionRow)
 runs = table_of(of_runs.RunRow)
 journal = table_of(of_runs.JournalRow)
 outputs = table_of(of_runs.OutputRow)

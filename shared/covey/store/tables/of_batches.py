@@ -21,6 +21,7 @@ class BatchRow(Row, table=True):
 
     id: str = column(KEY, key=True)
     tenant: str = column(KEY)
+    user_id: str | None = column(KEY)
     name: str | None = column(Text)
     idempotency_key: str | None = column(KEY)
     request_digest: str | None = column(Text)
@@ -33,7 +34,7 @@ class BatchRow(Row, table=True):
     asked_cap: int | None = column(BigInteger)
     created_at: float = column(Double)
 
-    # The digest under which `definitions` has the plan for rows that start from now on.
+    # The digest under which `private_definitions` has the plan for rows that start from now on.
     plan: str = column(KEY)
     budget_id: str | None = column(KEY)
     phase: str = column(KEY)
