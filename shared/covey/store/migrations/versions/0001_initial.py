@@ -100,6 +100,7 @@ def upgrade() -> None:
         "batches",
         sa.Column("id", KEY, nullable=False),
         sa.Column("tenant", KEY, nullable=False),
+        sa.Column("user_id", KEY, nullable=True),
         sa.Column("name", sa.Text(), nullable=True),
         sa.Column("idempotency_key", KEY, nullable=True),
         sa.Column("request_digest", sa.Text(), nullable=True),
@@ -316,6 +317,15 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("call_id"),
     )
     op.create_index("outputs_by_run", "outputs", ["run_id"], unique=False)
+    op.create_table(
+        "private_definitions",
+        sa.Column("digest", KEY, nullable=False),
+        sa.Column("job_id", KEY, nullable=False),
+        sa.Column("base", KEY, nullable=True),
+        sa.Column("body", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("digest", "job_id"),
+    )
+    op.create_index("private_definitions_by_job", "private_definitions", ["job_id"], unique=False)
     op.create_table(
         "provider_batches",
         sa.Column("id", KEY, nullable=False),
