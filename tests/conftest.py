@@ -1,5 +1,6 @@
 import itertools
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from functools import cache
 
 import pytest
 
@@ -31,39 +32,49 @@ def model(session_model):
     return session_model
 
 
-@pytest.fixture(scope="session")
-def running(request, tmp_path_factory, session_model):
-    """Starts each kind of deployment when it is first needed, and keeps it for all tests that do it no harm."""
-    started = {}
+def on_demand(request, config, start=Deployment.start, **environment):
+    """For a session's fixture: starts each kind of deployment when it is first needed, and keeps it for all tests."""
 
+    @cache
     def get(kind):
-        if kind not in started:
-            urls = []
-            if kind == "postgresql":
-                urls = [request.getfixturevalue("postgres").new_database(), stack.enter_context(Redis()).url]
-            config = project.config(session_model.url)
-            deployment = stack.enter_context(
-                Deployment(tmp_path_factory.mktemp(kind), config, *urls, **project.ENVIRONMENT)
-            )
-            deployment.start()
-            started[kind] = deployment
-        return started[kind]
+        urls = []
+        if kind == "postgresql":
+            urls = [request.getfixturevalue("postgres").new_database(), stack.enter_context(Redis()).url]
+        folder = request.getfixturevalue("tmp_path_factory").mktemp(kind)
+        deployment = stack.enter_context(Deployment(folder, config, *urls, **project.ENVIRONMENT, **environment))
+        start(deployment)
+        return deployment
 
     with ExitStack() as stack:
         yield get
 
 
-def lent(deployment):
-    """For one test of the many that share it: its work is ended afterwards, and it must have logged no fault."""
-    tracebacks = deployment.logs.count("Traceback")
+@pytest.fixture(scope="session")
+def running(request, session_model):
+    yield from on_demand(request, project.config(session_model.url))
+
+
+@contextmanager
+def faultless(deployment, *signs):
+    """It logs no traceback meanwhile, nor any of these other signs of trouble."""
+    before = {sign: deployment.logs.count(sign) for sign in ("Traceback", *signs)}
     yield deployment
-    for batch in deployment.client.batches().data:
-        if batch.finished_at is None:
-            deployment.client.cancel_batch(batch.id)
-    for status in ("queued", "running", "waiting"):
-        for run in deployment.client.runs(status=status, limit=1000).data:
-            deployment.client.cancel(run.id)
-    assert deployment.logs.count("Traceback") == tracebacks, deployment.logs
+    assert {sign: deployment.logs.count(sign) for sign in before} == before, deployment.logs
+
+
+def lent(deployment, *signs):
+    """For one test of the many that share it: its work is ended afterwards, and it must have logged no fault."""
+    with faultless(deployment, *signs):
+        yield deployment
+        client = deployment.client
+        for schedule in client.schedules().data:
+            client.delete_schedule(schedule.id)
+        for batch in client.batches().data:
+            if batch.finished_at is None:
+                client.cancel_batch(batch.id)
+        for status in ("queued", "running", "waiting"):
+            for run in client.runs(status=status, limit=1000).data:
+                client.cancel(run.id)
 
 
 @pytest.fixture(params=BOTH)

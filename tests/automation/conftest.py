@@ -1,13 +1,9 @@
-from contextlib import ExitStack
-
 import pytest
 
 from covey import ApiError
 from tests.automation.receiver import SECRET, Receiver
-from tests.conftest import BOTH
+from tests.conftest import BOTH, lent, on_demand
 from tests.harness import project
-from tests.harness.deployment import Deployment
-from tests.harness.services import Redis
 from tests.store.conftest import commits, location, store  # noqa: F401
 
 
@@ -81,43 +77,14 @@ def receiver():
 
 
 @pytest.fixture(scope="session")
-def automated(request, tmp_path_factory, session_model, receiver):
-    """Like `running`, with this folder's config."""
-    started, text = (
-        {},
-        config(
-            session_model.url,
-            webhook("ops", receiver),
-            webhook("flaky", receiver, 'events = ["run.timed_out"]', "retry_for = 1"),
-        ),
-    )
-
-    def get(kind):
-        if kind not in started:
-            urls = []
-            if kind == "postgresql":
-                urls = [request.getfixturevalue("postgres").new_database(), stack.enter_context(Redis()).url]
-            folder = tmp_path_factory.mktemp(kind)
-            started[kind] = stack.enter_context(Deployment(folder, text, *urls, **project.ENVIRONMENT))
-            started[kind].start()
-        return started[kind]
-
-    with ExitStack() as stack:
-        yield get
+def automated(request, session_model, receiver):
+    flaky = webhook("flaky", receiver, 'events = ["run.timed_out"]', "retry_for = 1")
+    yield from on_demand(request, config(session_model.url, webhook("ops", receiver), flaky))
 
 
 @pytest.fixture(params=BOTH)
 def covey(request, automated, model):
-    deployment = automated(request.param)
-    troubles = lambda: [deployment.logs.count(text) for text in ("Traceback", "held up")]  # noqa: E731
-    before = troubles()
-    yield deployment
-    for schedule in deployment.client.schedules().data:
-        deployment.client.delete_schedule(schedule.id)
-    for status in ("queued", "running", "waiting"):
-        for run in deployment.client.runs(status=status, limit=1000).data:
-            deployment.client.cancel(run.id)
-    assert troubles() == before, deployment.logs
+    yield from lent(automated(request.param), "held up")
 
 
 one_kind = pytest.mark.parametrize("covey", ["postgresql"], indirect=True)

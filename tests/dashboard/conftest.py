@@ -1,33 +1,14 @@
-from contextlib import ExitStack
-
 import pytest
 
-from tests.conftest import BOTH, lent
+from tests.conftest import BOTH, lent, on_demand
 from tests.dashboard.site import Visitor, config
-from tests.harness import project
-from tests.harness.deployment import Deployment
 from tests.harness.mcp_remote import Remote
-from tests.harness.services import Redis
 
 
 @pytest.fixture(scope="session")
-def sites(request, tmp_path_factory, session_model):
-    started = {}
-
-    def get(kind):
-        if kind not in started:
-            urls = []
-            if kind == "postgresql":
-                urls = [request.getfixturevalue("postgres").new_database(), stack.enter_context(Redis()).url]
-            text = config(session_model.url, stack.enter_context(Remote()).url)
-            started[kind] = stack.enter_context(
-                Deployment(tmp_path_factory.mktemp(kind), text, *urls, **project.ENVIRONMENT)
-            )
-            started[kind].start()
-        return started[kind]
-
-    with ExitStack() as stack:
-        yield get
+def sites(request, session_model):
+    with Remote() as remote:
+        yield from on_demand(request, config(session_model.url, remote.url))
 
 
 @pytest.fixture

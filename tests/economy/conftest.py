@@ -1,14 +1,10 @@
-from contextlib import ExitStack
-
 import pytest
 
-from tests.harness import project
+from tests.conftest import faultless, on_demand
 from tests.harness.billing.anthropic import Anthropic
 from tests.harness.billing.google import Google
 from tests.harness.billing.openai import OpenAI
 from tests.harness.billing.provider import PRICE
-from tests.harness.deployment import Deployment
-from tests.harness.services import Redis
 
 LONG = "Follow the house rules. " * 1000
 
@@ -80,19 +76,14 @@ def providers(session_providers):
 
 
 @pytest.fixture(scope="session")
-def fleet(postgres, tmp_path_factory, session_providers):
-    with ExitStack() as stack:
-        urls = postgres.new_database(), stack.enter_context(Redis()).url
-        folder = tmp_path_factory.mktemp("economy")
-        deployment = stack.enter_context(Deployment(folder, config(session_providers), *urls, **project.ENVIRONMENT))
-        deployment.start(workers=2)
-        yield deployment
+def fleet(request, session_providers):
+    yield from on_demand(request, config(session_providers), lambda deployment: deployment.start(workers=2))
 
 
 @pytest.fixture
 def covey(fleet, providers):
-    yield fleet
-    assert "Traceback" not in fleet.logs, fleet.logs
+    with faultless(fleet("postgresql")) as deployment:
+        yield deployment
 
 
 @pytest.fixture

@@ -1,10 +1,7 @@
-from contextlib import ExitStack
-
 import pytest
 
+from tests.conftest import faultless, on_demand
 from tests.harness import project
-from tests.harness.deployment import Deployment
-from tests.harness.services import Redis
 
 
 def config(url):
@@ -44,20 +41,16 @@ model = "main"
 
 
 @pytest.fixture(scope="session")
-def one_slot(postgres, tmp_path_factory, session_model):
+def one_slot(request, session_model):
     """With one slot, a run that held its own while it waited for others would hang."""
-    with ExitStack() as stack:
-        urls, url = (postgres.new_database(), stack.enter_context(Redis()).url), session_model.url
-        folder = tmp_path_factory.mktemp("entries")
-        deployment = stack.enter_context(Deployment(folder, config(url), *urls, **project.ENVIRONMENT, MODEL_URL=url))
-        deployment.start("--concurrency", 1)
-        yield deployment
+    url = session_model.url
+    yield from on_demand(request, config(url), lambda deployment: deployment.start("--concurrency", 1), MODEL_URL=url)
 
 
 @pytest.fixture
 def covey(one_slot, model):
-    yield one_slot
-    assert "Traceback" not in one_slot.logs, one_slot.logs
+    with faultless(one_slot("postgresql")) as deployment:
+        yield deployment
 
 
 @pytest.fixture

@@ -3,17 +3,16 @@
 import json
 import secrets
 import sys
-from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
 
 from covey.testing import Call
-from tests.harness import arcade, project
-from tests.harness.deployment import Deployment
+from tests.conftest import lent, on_demand
+from tests.harness import arcade
 from tests.harness.mcp_catalogue import Catalogue
 from tests.harness.mcp_remote import Remote
-from tests.harness.services import ROOT, Redis
+from tests.harness.services import ROOT
 from tests.mcp_servers.conftest import mcp_config
 
 OWN = " ".join(f"tests.harness.tools:{name}" for name in ("add", "effect", "gated", "gated_safely", "repeat"))
@@ -84,33 +83,14 @@ def sources_config(services, session_model):
 
 
 @pytest.fixture(scope="session")
-def running_sources(request, tmp_path_factory, sources_config):
-    started = {}
-
-    def get(kind):
-        if kind not in started:
-            urls = []
-            if kind == "postgresql":
-                urls = [request.getfixturevalue("postgres").new_database(), stack.enter_context(Redis()).url]
-            environment = {**project.ENVIRONMENT, "ARCADE_API_KEY": arcade.KEY}
-            deployment = Deployment(tmp_path_factory.mktemp(kind), sources_config, *urls, **environment)
-            stack.enter_context(deployment).start()
-            started[kind] = deployment
-        return started[kind]
-
-    with ExitStack() as stack:
-        yield get
+def running_sources(request, sources_config):
+    yield from on_demand(request, sources_config, ARCADE_API_KEY=arcade.KEY)
 
 
 @pytest.fixture
 def covey(request, running_sources, model, outside):
     """On PostgreSQL, unless the test is marked `on_both`."""
-    deployment = running_sources(getattr(request, "param", "postgresql"))
-    tracebacks = deployment.logs.count("Traceback")
-    yield deployment
-    for run in deployment.client.runs(status="waiting", limit=1000).data:
-        deployment.client.cancel(run.id)
-    assert deployment.logs.count("Traceback") == tracebacks, deployment.logs
+    yield from lent(running_sources(getattr(request, "param", "postgresql")))
 
 
 on_both = pytest.mark.parametrize("covey", ["sqlite", "postgresql"], indirect=True)

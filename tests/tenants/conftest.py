@@ -1,6 +1,6 @@
 import asyncio
 import json
-from contextlib import ExitStack, aclosing
+from contextlib import aclosing
 from dataclasses import dataclass
 
 import httpx2
@@ -12,12 +12,11 @@ from covey.store import Store
 from covey.store.sql import Query
 from covey.store.tables import Row
 from covey.testing import Call, Failure
-from tests.conftest import BOTH
+from tests.conftest import BOTH, faultless, on_demand
 from tests.harness import project
 from tests.harness.deployment import Deployment
 from tests.harness.documents import PNG
 from tests.harness.mcp_remote import Remote, consent
-from tests.harness.services import Redis
 from tests.harness.waiting import until
 
 
@@ -110,28 +109,15 @@ def provider():
 
 
 @pytest.fixture(scope="session")
-def shared_services(request, tmp_path_factory, session_model, provider):
-    started = {}
-
-    def get(kind):
-        if kind not in started:
-            urls = []
-            if kind == "postgresql":
-                urls = [request.getfixturevalue("postgres").new_database(), stack.enter_context(Redis()).url]
-            text, folder = config(session_model.url, provider), tmp_path_factory.mktemp(f"tenants-{kind}")
-            started[kind] = start(stack.enter_context(Deployment(folder, text, *urls, **project.ENVIRONMENT)))
-        return started[kind]
-
-    with ExitStack() as stack:
-        yield get
+def shared_services(request, session_model, provider):
+    yield from on_demand(request, config(session_model.url, provider), start)
 
 
 @pytest.fixture(params=BOTH)
 def service(request, shared_services, model):
-    model.script, deployment = script, shared_services(request.param)
-    tracebacks = deployment.logs.count("Traceback")
-    yield deployment
-    assert deployment.logs.count("Traceback") == tracebacks, deployment.logs
+    model.script = script
+    with faultless(shared_services(request.param)) as deployment:
+        yield deployment
 
 
 @dataclass
