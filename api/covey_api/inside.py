@@ -9,7 +9,6 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from covey.address import Address
 from covey.client import AsyncClient
 from covey.client.exchange import segment
-from covey.client.insights import InsightOperations
 from covey.errors import ApiError
 from covey.types import Model
 from covey_api.access import Caller
@@ -21,7 +20,7 @@ def path_of(*segments: str) -> str:
     return "/".join(["/v1", *map(segment, segments)])
 
 
-class Inside(AsyncClient, InsightOperations):
+class Inside(AsyncClient):
     def __init__(self, app: ASGIApp, caller: Caller) -> None:
         super().__init__(tenant=caller.tenant, retry_for=0, locate=lambda: Address("http://inside", "none"))
         self._app = app

@@ -47,14 +47,7 @@ async def _answer(_: Request, error: Exception) -> JSONResponse:
 
 
 def install(app: FastAPI) -> None:
-    for kind in (
-        ApiError,
-        ConfigError,
-        RequestValidationError,
-        HTTPException,
-        Unavailable,
-        ClientDisconnect,
-        Exception,
-    ):
+    expected = (ApiError, ConfigError, RequestValidationError, HTTPException, Unavailable, ClientDisconnect)
+    for kind in (*expected, Exception):  # Starlette logs only what is left to the last.
         app.add_exception_handler(kind, _answer)
     openapi.complete(app)

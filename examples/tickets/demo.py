@@ -51,7 +51,8 @@ def main(rows: int, folder: Path) -> None:
         def covey(why: str, command: str) -> subprocess.Popen[str]:
             print(f"\n# {why}\n$ covey {command}", flush=True)
             arguments = [sys.executable, "-m", "covey_cli", *shlex.split(command)]
-            return subprocess.Popen(arguments, cwd=folder, env=environment, stdout=subprocess.PIPE, text=True)
+            pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}  # A terminal would be asked to confirm.
+            return subprocess.Popen(arguments, cwd=folder, env=environment, text=True, **pipes)
 
         def finish(process: subprocess.Popen[str], status: int = 0) -> str:
             print(output := process.communicate()[0], end="", flush=True)

@@ -46,6 +46,7 @@ def test_a_field_is_a_name_and_nothing_else(field):
 def test_a_spreadsheet_goes_in_and_comes_out_with_its_cells_as_text(covey, model):
     batch = upload(covey, CSV.encode("cp1252"), template="{company name}/{Zip}", max_concurrency="1").json()
     assert (batch["status"], batch["total"], batch["counts"]["succeeded"]) == ("completed", 2, 2)
+    assert "it has 'Müller'" in batch["guesses"][0]
     assert batch["cost_usd"] == f"{bill(model):f}".rstrip("0")
     rows = table(covey, batch["id"])
     assert [row[:-1] for row in rows] == [
@@ -119,6 +120,23 @@ def test_inputs_are_strings_or_objects_and_keep_awkward_text(covey):
     ]
     for bad in ([], [1], [{"id": "a"}], [{"input": "a", "extra": 1}], [{"input": "a", "id": []}], [""]):
         assert covey.http.post("/v1/batches", json={"inputs": bad}).status_code == 422
+
+
+def test_a_guessed_encoding_is_shown_before_anything_starts(running, model, tmp_path):
+    client, shown = running("sqlite").client, []
+    (path := tmp_path / "in.csv").write_bytes("input\nKöln\n".encode("cp1252"))
+    before = client.batches(limit=1).data
+    batch = client.submit_batch(path, confirm=lambda guess: shown.append((guess, client.batches(limit=1).data)))
+    [(guess, meanwhile)] = shown
+    assert ("it has 'Köln'" in guess, meanwhile) == (True, before)
+    assert [row.output for row in client.results(client.wait_batch(batch.id).id)] == ["re: Köln"]
+    client.wait_batch(client.submit_batch(path, encoding="cp1252", confirm=pytest.fail).id)
+
+
+@pytest.mark.parametrize("empty", ["", {"a": None, "b": " "}])
+def test_an_empty_row_in_memory_does_not_shift_the_results_after_it(running, empty):
+    with pytest.raises(ApiError, match="index 1 is empty"):
+        running("sqlite").client.submit_batch(iter(["a", empty, "c"]))
 
 
 def test_the_async_client_sends_dicts_and_streams_results(covey, tmp_path):

@@ -79,7 +79,7 @@ def test_the_table_is_found_in_its_sheet_under_its_title():
     table = [["Zip"], [], [None, "ID", "Zip"], [None, 1, "x"], [], [None, 2]]
     book = workbook(notes=[["Read me"], ["please"]], hidden=[["zip"], ["old"]], data=table)
     assert read(book, "zip", name="") == (["ID", "Zip"], [(4, ["1", "x"], None), (6, ["2", ""], None)])
-    assert cells(book, sheet="Hidden") == [["zip"], ["old"]]
+    assert cells(book, "zip", sheet="Hidden") == [["zip"], ["old"]]
     assert "The sheets are: 'notes', 'hidden', 'data'" in refusal(book, sheet="other")
 
 
@@ -92,7 +92,7 @@ def test_a_formula_gives_its_saved_result_and_is_refused_without_one():
         sheet = book.add_worksheet()
         for row, result in enumerate(["a", 2, "#N/A"]):
             sheet.write_formula(row, 0, "=B1", None, result)
-    assert cells(file.getvalue()) == [["a"], ["2"], ["#N/A"]]
+    assert cells(file.getvalue(), "a") == [["a"], ["2"], ["#N/A"]]
     book = openpyxl.Workbook()
     book.active.append(["a", "b"])
     book.active.append([1, "=A2"])
@@ -103,12 +103,12 @@ def test_a_formula_gives_its_saved_result_and_is_refused_without_one():
 @pytest.mark.parametrize("size", [b"A1", b"A1:XFD1048576"])
 def test_the_size_that_a_sheet_declares_is_ignored(size):
     rows = [["a"], *([str(number)] for number in range(1500))]
-    assert cells(edited(workbook(data=rows), b"A1:A1501", size)) == rows
+    assert cells(edited(workbook(data=rows), b"A1:A1501", size), "a") == rows
 
 
 def test_a_file_that_would_unpack_without_bound_is_refused(monkeypatch):
     book = workbook(data=[["a"], [1]])
-    assert "longer than the limit" in refusal(edited(book, b"<v>1</v>", b"<v>1</v>" + b" " * 2**25))
+    assert "longer than the limit" in refusal(edited(book, b"<v>1</v>", b"<v>1</v>" + b" " * 2**25), "a")
     assert "Entities" in refusal(edited(book, b"<worksheet ", b'<!DOCTYPE a [<!ENTITY b "c">]><worksheet '))
     monkeypatch.setattr(archive, "MAX_UNPACKED_BYTES", 1000)
     assert "unpacks to more than the limit" in refusal(book)
@@ -121,21 +121,22 @@ def test_a_damaged_workbook_is_refused_and_raises_nothing_else():
         damaged = bytearray(book)
         damaged[chance.randrange(len(book))] ^= 0xFF
         with suppress(ApiError):
-            assert cells(bytes(damaged)) == [["a"], ["1"]]
+            assert cells(bytes(damaged), "a") == [["a"], ["1"]]
 
 
 @pytest.mark.parametrize("name", ["in.zip", ""])
 def test_a_folder_has_a_row_for_each_visible_file_in_natural_order(name):
     hidden = dict.fromkeys([".DS_Store", "__MACOSX/._a", ".git/config", "a/Thumbs.db", "a/"], b"\0")
-    files = {"b10.txt": " Café £5\r\n".encode("cp1252"), "b2.txt": "é".encode("utf-16"), "a/scan": PNG, "C.md": ""}
+    files = {"b10.txt": " Crème brûlée\r\n".encode("cp1252"), "b2.txt": "é".encode("utf-16"), "a/scan": PNG, "C.md": ""}
     table = read_table(io.BytesIO(zipped(hidden | files)), name, [])
     assert (table.folder, table.columns) == (True, ["file", "text"])
     assert list(table.rows) == [
         (1, ["a/scan", ""], PNG),
         (2, ["b2.txt", "é"], None),
-        (3, ["b10.txt", " Café £5\n"], None),
+        (3, ["b10.txt", " Crème brûlée\n"], None),
         (4, ["C.md", ""], None),
     ]
+    assert table.guesses == ["Row 3, 'b10.txt', is not Unicode. Read as cp1252, it has 'Crème brûlée'."]
 
 
 def test_a_name_that_macos_zipped_is_read_as_utf_8():

@@ -84,9 +84,22 @@ def test_columns_with_no_name_or_the_same_name_are_kept():
     assert cells(",a,b,b\n0,1,2,3\n", "a") == [["Column A", "a", "b", "b"], ["0", "1", "2", "3"]]
 
 
-@pytest.mark.parametrize("text", ["£5", "€ 5", "25 °C ½ µm", "Ærø", "Fuë Nâré-Beçgémä"])
-def test_a_short_windows_1252_file_is_not_taken_for_another_code_page(text):
-    assert cells(f"a;b\n1;{text}\n".encode("cp1252"), "b")[1] == ["1", text]
+CODE_PAGES = {
+    "cp1252": ["Åkesson AB", "Var är mitt paket?", "Ærø Færge", "København"],
+    "cp1250": ["Żabka Polska", "Łódź", "Gdzie jest moja przesyłka?", "Proszę o fakturę"],
+    "cp1254": ["Şişecam", "İstanbul", "Teşekkür ederim, sağ olun", "Eskişehir"],
+    "cp932": ["株式会社山田", "東京", "荷物はどこですか"],
+}
+
+
+@pytest.mark.parametrize("encoding", CODE_PAGES)
+def test_a_code_page_is_read_and_noted_as_a_guess_and_unicode_is_not(encoding):
+    text = "\n".join(["input", *CODE_PAGES[encoding]])
+    table = read_table(io.BytesIO(text.encode(encoding)), "", [])
+    assert [row.cells[0] for row in table.rows] == CODE_PAGES[encoding]
+    assert f"Read as {encoding}, it has {CODE_PAGES[encoding][0]!r}" in table.guesses[0]
+    for data, named in [(text.encode(), None), (text.encode("utf-16"), None), (text.encode(encoding), encoding)]:
+        assert read_table(io.BytesIO(data), "", [], encoding=named).guesses == []
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
@@ -95,9 +108,9 @@ def test_an_accent_late_in_a_large_file_is_read(encoding):
 
 
 def test_a_named_encoding_is_used():
-    assert cells("a\nŁódź\n".encode("cp852"), encoding="cp852") == [["a"], ["Łódź"]]
+    assert cells("a\nŁódź\n".encode("cp852"), "a", encoding="cp852") == [["a"], ["Łódź"]]
     assert "no encoding 'zlib'" in refusal("a\n1\n", encoding="zlib")
-    assert "Row 3 has bytes that are not utf-8" in refusal(b"a\n1\ncaf\xe9\n", encoding="utf-8")
+    assert "Row 3 has bytes that are not utf-8" in refusal(b"a\n1\ncaf\xe9\n", "a", encoding="utf-8")
 
 
 BAD = {
@@ -109,6 +122,8 @@ BAD = {
     "Row 2, which starts with '1', has 2 cell": "a,b,c\n1,broken\nline,x\n",
     "Row 2 has 'y' in column C": "a,b,\n1,x,y\n",
     "Row 4 looks like a row of totals": "a,b\nx,1\ny,2\nTotal,3\n",
+    "Row 2 looks like a row of units": "a,b,c\ntext,kg,-\nx,1.5,2\n",
+    "Row 3 looks like a row of units": "Title\na,b\n,[m/s²]\nx,1\ny,n/a\nz,3\n",
     "could be row 1 or row 3": "a,Acme\n\na,b\n1,2\n",
     "Row 2 is longer than the limit": "a\n" + "x" * (MAX_ROW_CHARACTERS + 1) + "\n",
     "Row 1 passes the limit of 1,000 columns": "a" + ",b" * MAX_COLUMNS,
@@ -127,10 +142,15 @@ def test_a_bad_file_is_refused_with_its_row_and_cause(message):
     assert message in refusal(BAD[message], "a")
 
 
-def test_a_title_over_one_unnamed_column_is_not_taken_for_its_header():
-    assert "could be row 1 or row 3" in refusal("My prompts\n\nprompt\nHi\n")
-    assert "does not look like a header" in refusal("# exported today\nprompt\nHi\n")
-    assert cells("My prompts\n\nInput\nHi\n") == [["Input"], ["Hi"]]
+@pytest.mark.parametrize("first", ["Acme", "Sum up the report.", "My prompts\n\nprompt", "# exported today\nprompt"])
+def test_the_first_line_of_one_column_is_not_dropped_unless_it_is_known_to_be_the_header(first):
+    assert "could be the header, a title or the first input" in refusal(f"{first}\nHi\n")
+    assert cells(f"{first}\nInput\nHi\n") == [["Input"], ["Hi"]]
+
+
+@pytest.mark.parametrize("first", ["Acme,n/a,", "Acme,5,kg", "m,,"])
+def test_a_first_row_with_a_gap_or_a_unit_of_its_own_is_data(first):
+    assert len(cells(f"a,b,c\n{first}\nGlobex,7,g\nInitech,2,g\n", "a")) == 4
 
 
 def test_jsonl_has_the_keys_of_all_its_lines_and_the_literal_text_of_its_values():
@@ -187,7 +207,7 @@ def test_any_text_is_read_whole_or_refused_for_a_cause(data, name, named):
 
 @pytest.mark.parametrize("line", ["1,{}\n", '{{"1": "{}"}}\n'])
 def test_memory_does_not_grow_with_the_file(line):
-    read("a\n1\n")
+    read("a\n1\n", "a")
     file = io.BytesIO((line.format("a") + line.format("x" * 1000) * 10_000).encode())
     tracemalloc.start()
     try:

@@ -1,4 +1,5 @@
 import asyncio
+import csv
 import io
 import tempfile
 from decimal import Decimal
@@ -6,7 +7,7 @@ from decimal import Decimal
 import openpyxl
 import pytest
 
-from covey_api.tables import inert, write_table
+from covey_api.tables import csv_lines, write_table
 from tests.batches.test_tables_text import cells
 
 
@@ -21,12 +22,12 @@ async def written(format, header, *pages):
 
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-1+1", "@SUM(A1)", " \n=1", "\tx", "\uff1d1", "-5\n=1"])
 def test_text_that_could_start_a_formula_is_marked_as_text(text):
-    assert inert(text) == "'" + text
+    assert next(csv.reader([csv_lines([[text]]).decode()])) == ["'" + text]
 
 
 @pytest.mark.parametrize("text", ["-5", "-1.5", "a=b", "007", ""])
 def test_other_text_is_left_alone(text):
-    assert inert(text) == text
+    assert csv_lines([[text]]).decode() == f"{text}\r\n"
 
 
 async def test_csv_is_streamed_a_page_at_a_time_in_the_form_that_excel_opens():
@@ -49,7 +50,7 @@ async def test_in_xlsx_text_stays_text_and_numbers_keep_their_digits():
 
 
 async def test_text_too_long_for_an_excel_cell_says_where_the_rest_is():
-    _, [fits], [cut] = cells(await written("xlsx", ["a"], [["x" * 32_767], ["😀" * 20_000]]))
+    _, [fits], [cut] = cells(await written("xlsx", ["a"], [["x" * 32_767], ["😀" * 20_000]]), "a")
     assert fits == "x" * 32_767
     assert cut.startswith("😀" * 16_000) and cut.endswith("The JSONL results have the whole text.]")
     assert len(cut.encode("utf-16-le")) <= 2 * 32_767

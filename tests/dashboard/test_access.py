@@ -19,7 +19,11 @@ def routes(method, **ids):
             for action in actions.__args__ if actions else [None]:
                 yield (
                     route.path,
-                    re.sub(r"{(\w+)}", lambda m, a=action: a if m[1] == "action" else ids.get(m[1], "1"), route.path),
+                    re.sub(
+                        r"{(\w+)(:path)?}",
+                        lambda m, a=action: a if m[1] == "action" else ids.get(m[1], "1"),
+                        route.path,
+                    ),
                 )
 
 

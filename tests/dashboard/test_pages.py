@@ -185,6 +185,13 @@ def test_every_option_of_the_upload_form_reaches_the_api(site, visitor):
         site.client.submit_batch([{"input": "x"}], accounts={"nowhere": "work"})
 
 
+def test_the_upload_form_shows_a_guessed_encoding_until_it_is_accepted_or_another_is_given(site, visitor, model):
+    files = {"file": ("a.csv", "input\nKöln\n".encode("cp1252"))}
+    assert ("it has 'Köln'" in text_of(visitor.send_form("/batches", files=files)), model.requests) == (True, [])
+    for choice, cell in (({"guess_encoding": "true"}, "Köln"), ({"encoding": "cp1251"}, b"K\xf6ln".decode("cp1251"))):
+        assert cell in text_of(visitor.send_form("/batches", files=files, **choice))
+
+
 def test_a_form_sent_twice_starts_one_batch_and_a_sample_can_be_run_in_full(site, visitor):
     form = {"nonce": "once", "limit": "1", "template": "", "files": {"file": ("two.csv", b"input\na\nb\n")}}
     [path] = {visitor.send_form("/batches", **form).url.path for _ in range(2)}
@@ -229,7 +236,9 @@ def test_a_server_is_connected_from_the_inbox_checked_and_disconnected(site, vis
     assert re.search(r"tracker Ready .* broken Error .*no-such-program.* Connected tracker ana", text_of(response))
     visitor.send_form(re.search(r'action="(/connections/\w+/disconnect)"', response.text)[1])
     assert [each for each in site.client.connections(user="ana").data if each.status == "connected"] == []
-    consent(link(visitor.send_form("/connections", server="tracker", user="ben"), "Open it now"))
+    assert "no MCP server 'plugin/a/b'" in text_of(visitor.send_form("/servers/plugin%2Fa%2Fb/check"))
+    used, spare = (link(visitor.send_form("/connections", server="tracker", user="ben"), "Open it now") for _ in "12")
+    assert (consent(used).status_code, visitor.get(spare).status_code) == (200, 410)
     assert site.client.connections(user="ben").data[0].status == "connected"
 
 
@@ -272,6 +281,11 @@ def test_a_pydantic_ai_agents_turns_read_like_any_others(site, visitor, model):
         ({"type": "array", "items": {"enum": ["a", "b"]}}, [("list", '"a"'), ("list", '"b"')], ["a", "b"]),
         ({"type": "object", "properties": {"a": {"type": "string"}}}, [], {}),
         ({"type": "object", "properties": {"a:b": {"type": "integer"}, "c": True}}, [("json:a:b", "3")], {"a:b": 3}),
+        (
+            {"type": "object", "properties": {"a": {"type": "array", "items": {"enum": [1]}}}, "required": ["a"]},
+            [],
+            {"a": []},
+        ),
         ({"type": "object"}, [("json", '{"a": [1]}')], {"a": [1]}),
         ({"enum": 5}, [("json", "5")], 5),
     ],

@@ -1,6 +1,6 @@
 """A batch's results as JSON lines, or as a table."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import Any, Literal
 
 from covey.money import format_usd, from_nanos
@@ -14,17 +14,17 @@ Pages = AsyncIterator[list[Outcome]]
 
 
 async def as_lines(plan: Plan, pages: Pages) -> AsyncIterator[bytes]:
-    """Each is a `BatchResult`."""
-    columns = _distinct(plan.columns, "input")
     async for page in pages:
-        yield "".join(dump(_result(columns, outcome)) + "\n" for outcome in page).encode()
+        yield "".join(dump(result) + "\n" for result in as_results(plan, page)).encode()
 
 
-def _result(columns: list[str], outcome: Outcome) -> dict[str, Any]:
-    position, row_id, cells, run_id, status, output, error, cost, complete, previous = outcome
-    head = {"index": position, "id": row_id, "run_id": run_id, "status": status, "output": output, "error": error}
-    money = {"cost_usd": format_usd(from_nanos(cost)), "cost_complete": complete}
-    return {**head, **money, "previous_output": previous, "row": dict(zip(columns, cells, strict=True))}
+def as_results(plan: Plan, outcomes: list[Outcome]) -> Iterator[dict[str, Any]]:
+    """Each has the fields of a `BatchResult`."""
+    columns = _distinct(plan.columns, "input")
+    for position, row_id, cells, run_id, status, output, error, cost, complete, previous in outcomes:
+        head = {"index": position, "id": row_id, "run_id": run_id, "status": status, "output": output, "error": error}
+        money = {"cost_usd": format_usd(from_nanos(cost)), "cost_complete": complete}
+        yield {**head, **money, "previous_output": previous, "row": dict(zip(columns, cells, strict=True))}
 
 
 def as_table(format: Literal["csv", "xlsx"], plan: Plan, pages: Pages) -> AsyncIterator[bytes]:

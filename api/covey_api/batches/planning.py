@@ -23,19 +23,13 @@ async def make_plan(
 ) -> Plan:
     new = await services.admit(caller, asked, budgeted=budgeted)
     model = services.config.model_named(new.definition.model or "")
+    lasting = new.definition.changed(max_turns=1, economy=False, finish_margin=1)  # A batch may change these midway.
     return Plan(
         asked=asked,
         columns=list(columns),
         labelled=labelled,
         output_fields=_fields_of(new.definition.output_schema),
-        agent_digest=digest_of(
-            dump(
-                [
-                    new.definition.changed(max_turns=1, economy=False, finish_margin=1).digest,
-                    model and (model.model, model.settings),
-                ]
-            )
-        ),
+        agent_digest=digest_of(dump([lasting.digest, model and (model.model, model.settings)])),
         definition_text=new.definition.json_text,
         queue=new.queue,
         timeout=new.timeout,

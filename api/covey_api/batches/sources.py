@@ -17,6 +17,7 @@ from covey_api.tables import Row, Table, read_table
 from covey_api.tables.rows import MAX_ROW_CHARACTERS, too_long
 
 _CHUNK_ROWS, _CHUNK_BYTES = 2000, 4 * 2**20
+_GUESSES_SHOWN = 5
 _ID_TYPES = (str, int, type(None))
 
 
@@ -33,6 +34,12 @@ class Source:
         self.id_position = find_column(id_column, table.columns) if id_column else None
         self.digest = self._check(table, template)
         """Of the cells and not the bytes, so a file that was saved again is the same batch."""
+        self.guesses = table.guesses[:_GUESSES_SHOWN]
+        if more := len(table.guesses) - len(self.guesses):
+            self.guesses.append(f"{more:,} more of the files are not Unicode.")
+        if self.guesses and not request.guess_encoding:
+            fix = "If that is right, accept the guess. If not, give the `encoding`, or save it as UTF-8."
+            raise invalid(" ".join([*self.guesses, fix]), "guessed_encoding")
 
     def _check(self, table: Table, template: Template) -> str:
         digest, count = hashlib.sha256(dump([table.columns, self.id_position]).encode()), 0

@@ -18,7 +18,7 @@ from starlette.types import Receive, Scope, Send
 
 from covey.client.exchange import given, key_of
 from covey.errors import ApiError
-from covey.types import Page, Run, RunStatus
+from covey.types import Run, RunStatus
 from covey.types.batches import Batch
 from covey_api.bodies import MAX_BODY_BYTES
 from covey_api.inside import Inside, path_of
@@ -141,7 +141,7 @@ async def list_runs(
     cursor: Cursor = None,
 ) -> Result:
     """Runs, newest first, each with the beginning of its input."""
-    page = await _api(context).read(Page[Run], "/v1/runs", status=status, agent=agent, limit=limit, cursor=cursor)
+    page = await _api(context).runs(status=status, agent=agent, limit=limit, cursor=cursor)
     shown = {"id", "status", "agent", "user", "error", "cost_usd", "cost_complete", "created_at"}
     runs = [{**_plain(run, include=shown), "input": run.input[:200]} for run in page.data]
     return {"data": runs, "next_cursor": page.next_cursor}

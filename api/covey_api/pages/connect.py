@@ -5,12 +5,10 @@ import hmac
 import logging
 import re
 import secrets
-from collections.abc import Awaitable, Callable
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
-from fastapi import APIRouter, Request, Response
-from fastapi.routing import APIRoute
+from fastapi import Request, Response
 from mcp.client import oauth as sdk
 
 from covey.connections.arcade import ArcadeError
@@ -21,6 +19,7 @@ from covey.redaction import describe, without_urls
 from covey.store.database import Unavailable
 from covey_api.bodies import read_bytes
 from covey_api.pages.rendering import notice, page, redirect
+from covey_api.pages.routing import page_router, with_cookie
 from covey_api.services import services_of
 
 log = logging.getLogger(__name__)
@@ -39,7 +38,7 @@ def _connected(server: str) -> Response:
     return notice(200, f"{server} is connected", "Any runs that waited for it are continuing. You can close this page.")
 
 
-def _explain(error: Exception) -> Response:
+def _explain(_: Request, error: Exception) -> Response:
     log.warning("A connection was not made: %s", without_urls(describe(error)))
     match error:
         case ApiError(status=404):
@@ -62,30 +61,12 @@ def _explain(error: Exception) -> Response:
     )
 
 
-class _PageRoute(APIRoute):
-    def get_route_handler(self) -> Callable[[Request], Any]:
-        handle: Callable[[Request], Awaitable[Response]] = super().get_route_handler()
-
-        async def handle_or_explain(request: Request) -> Response:
-            try:
-                return await handle(request)
-            except (sdk.OAuthError, CoveyError) as error:
-                return _explain(error)
-
-        return handle_or_explain
-
-
-router = APIRouter(route_class=_PageRoute, include_in_schema=False)
+router = page_router(_explain, sdk.OAuthError, CoveyError)
 
 
 def _browser(request: Request) -> str | None:
     browser = request.cookies.get(_BROWSER, "")
     return browser if re.fullmatch(r"[\w-]{43}", browser, re.ASCII) else None
-
-
-def _set_cookie(request: Request, response: Response, name: str, value: str, max_age: int | None = None) -> None:
-    secure = services_of(request).public_url.startswith("https:")
-    response.set_cookie(name, value, max_age, secure=secure, httponly=True, samesite="lax")
 
 
 def _flow_cookie(state: str) -> str:
@@ -105,29 +86,24 @@ async def show_offer(request: Request, token: str) -> Response:
     facts: dict[str, Any]
     if invitation.server.startswith(ARCADE):
         tenant, user = await services.consent.arcade_user(invitation)
-        facts = {"tenant": tenant, "user": user, "account": None, "scopes": invitation.scopes, "provider": "Arcade"}
+        facts = {"tenant": tenant, "user": user, "account": None, "scopes": invitation.scopes}
+        provider: str | None = "Arcade"
     else:
         offer = await services.consent.offer(invitation)
         provider = urlsplit(offer.discovery.authorization_server.authorization_endpoint or "").hostname
         account = None if offer.account == DEFAULT_ACCOUNT else offer.account
-        facts = {
-            "tenant": offer.tenant,
-            "user": offer.user,
-            "account": account,
-            "scopes": offer.scopes,
-            "provider": provider,
-        }
+        facts = {"tenant": offer.tenant, "user": offer.user, "account": account, "scopes": offer.scopes}
     browser = _browser(request) or secrets.token_urlsafe(32)
     response = page(
         "connect.html",
         title=f"Connect {invitation.server}",
         server=invitation.server,
+        provider=provider,
         purpose=invitation.purpose,
         csrf=await _csrf(request, token, browser),
         **facts,
     )
-    _set_cookie(request, response, _BROWSER, browser)
-    return response
+    return with_cookie(request, response, _BROWSER, browser)
 
 
 @router.post("/connect/{token}")
@@ -142,10 +118,8 @@ async def start_consent(request: Request, token: str) -> Response:
         flow_url = await services.consent.start_at_arcade(invitation)
         return redirect(flow_url) if flow_url else _connected(invitation.server)
     url, state = await services.consent.start(invitation, browser)
-    response = redirect(url)
     flow = await services.links.sign("flow", f"{invitation.connection}:{invitation.generation}:{invitation.server}")
-    _set_cookie(request, response, _flow_cookie(state), flow, max_age=3600)
-    return response
+    return with_cookie(request, redirect(url), _flow_cookie(state), flow, 3600)
 
 
 @router.get(CALLBACK_PATH)

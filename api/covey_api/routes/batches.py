@@ -9,8 +9,8 @@ from covey.errors import invalid
 from covey.fields import Label
 from covey.money import to_nanos
 from covey.store.batches import controls, retries, views
-from covey.store.batches.plans import Plan, read_plan
-from covey.store.batches.results import Outcome, read_outcomes
+from covey.store.batches.plans import Plan
+from covey.store.batches.results import read_outcomes
 from covey.store.insights.batches import read_causes, read_rows
 from covey.types import Page, RunStatus, TopUp
 from covey.types.batches import MAX_ROWS, Batch, BatchChange, BatchRequest, BatchResult, BatchRetry
@@ -27,7 +27,7 @@ router = APIRouter(prefix="/v1/batches", tags=["batches"])
 MAX_UPLOAD_BYTES = 2**30
 MAX_INPUTS_BYTES = 32 * 2**20
 _NOT_TEXT = (
-    *("max_turns", "max_concurrency", "limit", "reattach", "economy"),
+    *("max_turns", "max_concurrency", "limit", "reattach", "economy", "guess_encoding"),
     *("output_schema", "metadata", "files", "accounts"),
 )
 
@@ -51,8 +51,7 @@ async def _settled(request: Request, batch_id: str, wait: float = 0) -> Batch:
 
 
 async def _plan_of(request: Request, batch: Batch) -> Plan:
-    store = services_of(request).store
-    return await read_plan(store.fetch, (await views.read_state(store, batch.id)).plan)
+    return await views.read_plan_of(services_of(request).store, batch.id)
 
 
 @router.post("", status_code=201, openapi_extra=documented(BatchRequest, upload=True))
@@ -68,7 +67,7 @@ async def create_batch(request: Request, wait: WaitSeconds = 0) -> Batch:
         source = await asyncio.to_thread(sources.from_inputs, body)
         batch_id = await creation.create_batch(services, caller, body, source, key)
     services.backend.attend_to(batch_id)
-    return await _settled(request, batch_id, wait)
+    return (await _settled(request, batch_id, wait)).model_copy(update={"guesses": source.guesses})
 
 
 @router.get("")
@@ -122,13 +121,8 @@ async def list_rows(
     store, batch = services_of(request).store, await _find(request, batch_id)
     state, group = await views.read_state(store, batch.id), RowGroup.FAILED if error_code else only
     outcomes = await read_rows(store, state, group, error_code, cursor, limit + 1)
-    lines = export.as_lines(await _plan_of(request, batch), _one_page(outcomes[:limit]))
-    data = [BatchResult.model_validate_json(line) async for chunk in lines for line in chunk.splitlines()]
+    data = list(map(BatchResult.model_validate, export.as_results(await _plan_of(request, batch), outcomes[:limit])))
     return Page(data=data, next_cursor=str(outcomes[limit].position) if len(outcomes) > limit else None)
-
-
-async def _one_page(outcomes: list[Outcome]) -> export.Pages:
-    yield outcomes
 
 
 @router.get("/{batch_id}/failures")
@@ -168,11 +162,8 @@ async def cancel_batch(request: Request, batch_id: str) -> Batch:
 
 @router.post("/{batch_id}/retry", openapi_extra=documented(BatchRetry))
 async def retry_batch(request: Request, batch_id: str, wait: WaitSeconds = 0) -> Batch:
-    services, body, batch = (
-        services_of(request),
-        await read_body(request, BatchRetry),
-        await _attended(request, batch_id),
-    )
+    services, body = services_of(request), await read_body(request, BatchRetry)
+    batch = await _attended(request, batch_id)
     old, budgeted = await _plan_of(request, batch), batch.budget_usd is not None
     fresh = await planning.replan(services, caller_of(request), old, body, budgeted=budgeted)
     await retries.retry_rows(services.store, batch.id, body.ids, fresh, again=body.fresh)

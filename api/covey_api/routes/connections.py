@@ -19,7 +19,10 @@ router = APIRouter(prefix="/v1/connections", tags=["connections"])
 
 @router.post("", status_code=201, openapi_extra=documented(ConnectionRequest))
 async def create_link(request: Request) -> ConnectLink:
-    """A link on which a user connects a server ahead of time, or switches account."""
+    """A link on which a user connects a server ahead of time, or switches account.
+
+    `Idempotency-Key` does not apply: a repeat gives another link to the same connection, and a consent spends them all.
+    """
     services, body = services_of(request), await read_body(request, ConnectionRequest)
     invitation = await services.consent.invitation(caller_of(request).tenant, body)
     expires_at = datetime.now(UTC) + timedelta(seconds=AHEAD_OF_TIME_SECONDS)

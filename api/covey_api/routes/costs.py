@@ -1,5 +1,3 @@
-import csv
-import io
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
@@ -13,7 +11,7 @@ from covey_api.access import caller_of
 from covey_api.bodies import respond
 from covey_api.queries import Moment, seconds_of
 from covey_api.services import services_of
-from covey_api.tables import inert
+from covey_api.tables import Cell, csv_lines
 
 router = APIRouter(prefix="/v1/costs", tags=["costs"])
 
@@ -41,11 +39,9 @@ async def get_costs(
     return Response(_as_csv(by, costs), media_type="text/csv") if format == "csv" else respond(Page(data=costs))
 
 
-def _as_csv(by: tuple[CostGroup, ...], costs: list[Cost]) -> str:
-    table = csv.writer(text := io.StringIO())
-    table.writerow([*by, "cost_usd", "cost_complete", *Usage.model_fields, *_SAVINGS])
-    for cost in costs:
-        names = [inert(cost.group[name] or "") for name in by]
+def _as_csv(by: tuple[CostGroup, ...], costs: list[Cost]) -> bytes:
+    def row(cost: Cost) -> list[Cell]:
         spent = [format_usd(cost.cost_usd), str(cost.cost_complete).lower(), *dict(cost.usage).values()]
-        table.writerow([*names, *spent, *(format_usd(getattr(cost, name)) for name in _SAVINGS)])
-    return text.getvalue()
+        return [*(cost.group[name] for name in by), *spent, *(format_usd(getattr(cost, name)) for name in _SAVINGS)]
+
+    return csv_lines([[*by, "cost_usd", "cost_complete", *Usage.model_fields, *_SAVINGS], *map(row, costs)])

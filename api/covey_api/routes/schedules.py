@@ -102,11 +102,8 @@ async def run_now(request: Request, schedule: str) -> Firing:
 @router.post("/{schedule}/backfill", openapi_extra=documented(Backfill))
 async def backfill(request: Request, schedule: str) -> Times:
     """Queue the past instants of a range that have had no run, and list them."""
-    services, body, found = (
-        services_of(request),
-        await read_body(request, Backfill),
-        await get_schedule(request, schedule),
-    )
+    services, body = services_of(request), await read_body(request, Backfill)
+    found = await get_schedule(request, schedule)
     if body.until <= body.since:
         raise invalid("to: must be later than `from`.")
     span = _seconds(body.since, "from"), _seconds(body.until, "to")
@@ -117,6 +114,5 @@ async def backfill(request: Request, schedule: str) -> Times:
 async def list_firings(
     request: Request, schedule: str, limit: Limit = 50, cursor: Annotated[float | None, Query(ge=0, le=1e12)] = None
 ) -> Page[Firing]:
-    return await views.list_firings(
-        services_of(request).store, (await get_schedule(request, schedule)).id, limit, cursor
-    )
+    found = await get_schedule(request, schedule)
+    return await views.list_firings(services_of(request).store, found.id, limit, cursor)

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
@@ -12,41 +13,27 @@ from covey_api.tables.rows import MAX_ROW_CHARACTERS, refusal
 UNREADABLE = "\udfff"
 codecs.register_error("covey_mark", lambda error: (UNREADABLE, getattr(error, "end", 0)))
 
-_UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
-_CODE_PAGES = [
-    "cp1250",
-    "cp1251",
-    "cp1252",
-    "cp1253",
-    "cp1254",
-    "cp1255",
-    "cp1256",
-    "cp932",
-    "cp949",
-    "gb18030",
-    "big5",
-]
-_HEAD_START = {"cp1252": 0.015}  # a few accents fit many code pages equally well
-_BLOCK = 1024
+_CANDIDATES = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp932", "cp949", "gb18030", "big5"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "iso8859-9"),
+)
+_PHRASE = re.compile(r"[\w ]{0,20}[^\0-\x7f][\w ]{0,20}")
 
 
-def encoding_of(file: BinaryIO) -> str | None:
-    """None if the file is not text. Only blocks outside ASCII tell encodings apart, and they may come late."""
+def encoding_of(file: BinaryIO, place: str, guesses: list[str]) -> str | None:
+    """None if the file is not text. No bytes prove a code page, so one is noted in `guesses`, for a person to judge."""
     import chardet
 
     file.seek(0)
-    start = file.read(_BLOCK)
+    start = file.read(1024)
     file.seek(0)
-    blocks = iter(lambda: file.read(_BLOCK), b"")
-    sample = b"".join(islice((block for block in blocks if not block.isascii()), 33)) or start
-    guesses = chardet.detect_all(
-        sample.replace(b"\x1b", b" "),  # it takes a terminal's colour codes for binary data
-        ignore_threshold=True,
-        max_bytes=32 * _BLOCK,
-        include_encodings=_UNICODE + _CODE_PAGES,
-        compat_names=False,
-    )
-    return max(guesses, key=lambda guess: guess["confidence"] + _HEAD_START.get(guess["encoding"] or "", 0))["encoding"]
+    blocks = iter(partial(file.read, 1024), b"")
+    sample = b"".join(islice((block for block in blocks if not block.isascii()), 200)) or start  # Accents may be late.
+    found = chardet.detect(sample, include_encodings=_CANDIDATES, prefer_superset=True, compat_names=False)["encoding"]
+    if found and not found.startswith("utf") and not sample.isascii():
+        phrases = dict.fromkeys(phrase.strip() for phrase in _PHRASE.findall(sample[:10_000].decode(found, "replace")))
+        guesses.append(f"{place} is not Unicode. Read as {found}, it has {', '.join(map(repr, islice(phrases, 3)))}.")
+    return found
 
 
 class _Borrowed(io.TextIOWrapper):

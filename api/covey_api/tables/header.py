@@ -11,7 +11,13 @@ from covey_api.tables.rows import DEFAULT_COLUMN, MAX_COLUMNS, Row, Table, refus
 
 HEAD_ROWS = 100
 
-_TOTALS = re.compile(r"(?i)((grand )?totals?|sum):?(\t[-+$€£(]*\d[\d.,% )]*)+")
+_PLAINLY_NAMES = ("prompt", "question", "task", "query", "message", "text")
+_NUMBER = re.compile(r"[-+$€£(]*\d[\d.,% )]*")
+_TOTALS = re.compile(rf"(?i)((grand )?totals?|sum):?(\t{_NUMBER.pattern})+")
+_UNIT = re.compile(
+    r"(?i)[\[(].{1,20}[\])]|[%$€£¥]|°[cf]?|usd|eur|gbp|chf|jpy|cny|pcs|min|days|years"
+    r"|[kmgtcµμ]?(g|m|s|h|l|t|b|v|w|wh|hz|pa)[²³23]?(/\w{1,3})?"
+)
 
 
 class Header(NamedTuple):
@@ -60,18 +66,22 @@ def require_certain(header: Header, head: Sequence[Row], wanted: Sequence[str]) 
     number, names = header.row.number, list(filter(None, header.row.cells))
     if header.rival:
         raise refusal(f"The header could be row {number} or row {header.rival.number}. Remove the one that is not.")
-    if wanted or header.found or len(names) > 1:
-        return
-    # With no name to look for, a title over one column looks just like a header over an empty row.
-    fix = f"name the column {DEFAULT_COLUMN!r}, or use its name in a template."
-    if re.search(r"^#|: ", names[0]):
-        raise refusal(f"Row {number}, {names[0][:40]!r}, does not look like a header. Start with the header, or {fix}")
-    for above, row in pairwise(head[:6]):
-        if row.number > above.number + 1:
-            raise refusal(
-                f"Row {above.number + 1} is empty, so the header could be row {number} or row {row.number}. "
-                f"Remove the title or the empty row, or {fix}"
-            )
+    if not (wanted or header.found or len(names) > 1 or column_key(names[0]) in _PLAINLY_NAMES):
+        raise refusal(
+            f"Row {number}, {names[0][:40]!r}, could be the header, a title or the first input. If it is the header, "
+            f"use its name in a template. Otherwise put a row with the word {DEFAULT_COLUMN} above the first input."
+        )
+    below = [row for row in head if row.number > number]
+    if below and _is_of_units(below[0], below[1:]):
+        raise refusal(f"Row {below[0].number} looks like a row of units. Remove it, or move it down if it is data.")
+
+
+def _is_of_units(row: Row, below: Sequence[Row]) -> bool:
+    """It has no number, and has a unit above a column of numbers."""
+    units = [at for at, cell in enumerate(row.cells) if _UNIT.fullmatch(cell)]
+    columns = ([cell for each in below for cell in each.cells[at : at + 1] if cell] for at in units)
+    numbers = (sum(bool(_NUMBER.fullmatch(cell)) for cell in column) * 2 > len(column) for column in columns)
+    return not any(map(_NUMBER.fullmatch, row.cells)) and any(numbers)
 
 
 def tabulate(header: Row, rows: Iterator[Row]) -> Table:

@@ -23,12 +23,15 @@ def read_table(
     file: BinaryIO, name: str, wanted: Sequence[str], *, sheet: str | None = None, encoding: str | None = None
 ) -> Table:
     """Blocks, as do the rows, which read from `file` and may be refused too. `wanted` names the columns to look for."""
+    guesses: list[str] = []
     with _refusing_damage("The file"):
-        table = _read(file, PurePath(name).suffix.lower(), wanted, sheet or None, encoding or None)
-    return Table(table.columns, _guarded(table.rows), table.folder)
+        table = _read(file, PurePath(name).suffix.lower(), wanted, sheet or None, encoding or None, guesses)
+    return Table(table.columns, _guarded(table.rows), table.folder, guesses)
 
 
-def _read(file: BinaryIO, suffix: str, wanted: Sequence[str], sheet: str | None, encoding: str | None) -> Table:
+def _read(
+    file: BinaryIO, suffix: str, wanted: Sequence[str], sheet: str | None, encoding: str | None, guesses: list[str]
+) -> Table:
     file.seek(0)
     start = file.read(64)
     archive = Archive(file) if start.startswith((b"PK\x03\x04", b"PK\x05\x06")) else None
@@ -45,10 +48,10 @@ def _read(file: BinaryIO, suffix: str, wanted: Sequence[str], sheet: str | None,
     if sheet is not None:
         raise refusal("The file is not an XLSX workbook, so it has no sheets. Leave out `sheet`.")
     if archive:
-        return read_folder(archive, encoding)
+        return read_folder(archive, encoding, guesses)
     if media_type_of(start):
         raise refusal("The file is a PDF or an image, not a table. Put it in a folder, and give the folder.")
-    if not (encoding := encoding or encoding_of(file)):
+    if not (encoding := encoding or encoding_of(file, "The file", guesses)):
         raise refusal(f"The file is not text or a workbook. {_FORMATS} If it is text, give its `encoding`.")
     first = next(filter(None, map(str.strip, lines_of(file, encoding))), "")
     if re.match(r"(?i)<(\?xml|!doctype|html|table)\b", first):

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -30,6 +30,8 @@ class Table:
     columns: list[str]
     rows: Iterator[Row]
     folder: bool = False
+    guesses: list[str] = field(default_factory=list)
+    """Of encodings, as sentences. It is complete once the rows have been read."""
 
 
 def refusal(message: str) -> ApiError:

@@ -25,7 +25,7 @@ _FORMULA = re.compile(r"[\t\r]|(?!-[0-9]+([.,][0-9]+)?\Z)[\s\0\ufeff]*[-=+@\uff0
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')  # some spreadsheets split at a semicolon or tab as well
 
 
-def inert(text: str) -> str:
+def _inert(text: str) -> str:
     """CSV text that no spreadsheet takes for a formula."""
     return f"'{text}" if _FORMULA.match(text) else text
 
@@ -37,23 +37,23 @@ async def write_table(format: Literal["csv", "xlsx"], header: Sequence[str], pag
 
 
 async def _csv(header: Sequence[str], pages: Pages) -> AsyncGenerator[bytes, None]:
-    yield "\ufeff".encode() + _lines([header])
+    yield "\ufeff".encode() + csv_lines([header])
     async for page in pages:
-        yield await asyncio.to_thread(_lines, page)
+        yield await asyncio.to_thread(csv_lines, page)
 
 
-def _lines(rows: Iterable[Sequence[Cell]]) -> bytes:
+def csv_lines(rows: Iterable[Sequence[Cell]]) -> bytes:
     text: str = scrub("".join(",".join(map(_field, row)) + "\r\n" for row in rows))
     return text.encode()
 
 
 def _field(cell: Cell) -> str:
     if isinstance(cell, str):
-        cell = inert(cell)
+        cell = _inert(cell)
         return '"' + cell.replace('"', '""') + '"' if _NEEDS_QUOTES.search(cell) else cell
     if isinstance(cell, bool):
         return "TRUE" if cell else "FALSE"
-    return "" if cell is None else inert(f"{Decimal(str(cell)):f}")
+    return "" if cell is None else _inert(f"{Decimal(str(cell)):f}")
 
 
 async def _xlsx(header: Sequence[str], pages: Pages) -> AsyncGenerator[bytes, None]:

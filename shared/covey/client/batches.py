@@ -1,7 +1,7 @@
 """Batches."""
 
 import secrets
-from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from decimal import Decimal
 from os import PathLike
@@ -29,6 +29,7 @@ class BatchOptions(Settings, total=False):
     id_column: str | None
     sheet: str | None
     encoding: str | None
+    guess_encoding: bool | None
     name: str | None
     row_budget_usd: Decimal | str | float | None
     max_concurrency: int | None
@@ -61,8 +62,13 @@ def format_of(path: Path, format: str | None = None) -> str:
 
 class BatchOperations(Exchange):
     @operation
-    async def submit_batch(self, rows: Rows, **options: Unpack[BatchOptions]) -> Batch:
-        """Start a batch from the path of a file or folder, from prompts, or from rows that are dicts."""
+    async def submit_batch(
+        self, rows: Rows, *, confirm: Callable[[str], object] | None = None, **options: Unpack[BatchOptions]
+    ) -> Batch:
+        """Start a batch from the path of a file or folder, from prompts, or from rows that are dicts.
+
+        If a file's encoding is a guess, `confirm` is shown it before anything starts. It refuses by raising.
+        """
         from covey.client.packing import pack
 
         body = given(options)
@@ -76,6 +82,13 @@ class BatchOperations(Exchange):
             return await self._call(Batch, "POST", "/v1/batches", {**body, "inputs": source}, key)
         name, file = await self._blocking(lambda: pack(source))
         with file:
+            try:
+                strict = {**body, "guess_encoding": False} if confirm else body
+                return await self._call(Batch, "POST", "/v1/batches", Upload(name, file, strict), key)
+            except ApiError as refusal:
+                if not confirm or refusal.code != "guessed_encoding":
+                    raise
+                confirm(refusal.detail)
             return await self._call(Batch, "POST", "/v1/batches", Upload(name, file, body), key)
 
     @operation
@@ -127,10 +140,8 @@ class BatchOperations(Exchange):
         start, outage = 0, Outage(self)
         while True:
             try:
-                request, rest = (
-                    self._request("GET", _path(batch_id, "/results"), {"status": status, "start": start}),
-                    b"",
-                )
+                request = self._request("GET", _path(batch_id, "/results"), {"status": status, "start": start})
+                rest = b""
                 async with aclosing(self._stream(request, self._chunks)) as chunks:
                     async for chunk in chunks:
                         *lines, rest = (rest + chunk).split(b"\n")
@@ -153,10 +164,8 @@ class BatchOperations(Exchange):
         """To an open file, or to a path in the format of its extension. A path is replaced only by a whole file."""
         if not isinstance(to, str | PathLike):
             return await self._download(batch_id, to, {"format": format or "jsonl", "status": status}, once=True)
-        query, partial = (
-            {"format": format_of(Path(to), format), "status": status},
-            Path(f"{to}.{secrets.token_hex(4)}.partial"),
-        )
+        query = {"format": format_of(Path(to), format), "status": status}
+        partial = Path(f"{to}.{secrets.token_hex(4)}.partial")
         try:
             with partial.open("wb") as file:
                 await self._download(batch_id, file, query, once=False)

@@ -50,13 +50,8 @@ class ConnectionOperations(Exchange):
         switch_account: bool = False,
     ) -> ConnectLink:
         """A link on which the user connects an MCP server. `account` is a name of your choice, for one of several."""
-        body = {
-            "server": server,
-            "user": user,
-            "account": account,
-            "return_url": return_url,
-            "switch_account": switch_account,
-        }
+        whose = {"server": server, "user": user, "account": account}
+        body = {**whose, "return_url": return_url, "switch_account": switch_account}
         return await self._call(ConnectLink, "POST", "/v1/connections", body)
 
     @operation

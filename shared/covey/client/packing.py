@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -19,7 +19,7 @@ def pack(rows: Path | Iterable[Any]) -> tuple[str, BinaryIO]:
         return rows.name, rows.open("rb")
     file = tempfile.TemporaryFile()  # noqa: SIM115
     if not isinstance(rows, Path):
-        file.writelines(json.dumps(row, default=str).encode() + b"\n" for row in rows)
+        file.writelines(_line(index, row) for index, row in enumerate(rows))
         return "rows.jsonl", file
     if not rows.is_dir():  # A pipe, which cannot be read again if the upload must be repeated.
         with rows.open("rb") as pipe:
@@ -31,6 +31,13 @@ def pack(rows: Path | Iterable[Any]) -> tuple[str, BinaryIO]:
             with path.open("rb") as source, archive.open(member, "w", force_zip64=True) as target:
                 shutil.copyfileobj(source, target)
     return f"{rows.resolve().name}.zip", file
+
+
+def _line(index: int, row: Any) -> bytes:
+    """A file's empty rows are skipped. Here that would put every later result at the wrong index."""
+    if not any(str(cell).strip() for cell in (row.values() if isinstance(row, Mapping) else [row]) if cell is not None):
+        raise invalid(f"rows: the one at index {index} is empty. Fill it in, or remove it.")
+    return json.dumps(dict(row) if isinstance(row, Mapping) else row, default=str).encode() + b"\n"
 
 
 def _visible_files(folder: Path) -> Iterator[Path]:

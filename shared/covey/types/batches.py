@@ -33,6 +33,7 @@ class BatchRequest(RunSettings):
     id_column: str | None = Field(default=None, max_length=255, description='Default: `id`, if present. "" for none.')
     sheet: Label | None = None
     encoding: Label | None = None
+    guess_encoding: StrictBool = Field(default=True, description="With false, a guess is refused, and shown.")
     name: Label | None = None
     priority: Priority = Priority.LOW
     row_budget_usd: Cap | None = None
@@ -92,6 +93,7 @@ class Batch(Model):
     metadata: dict[str, Any]
     created_at: datetime
     finished_at: datetime | None
+    guesses: list[str] = Field(default_factory=list, description="In the answer to a submission: how it was decoded.")
 
     @property
     def done(self) -> int:

@@ -56,7 +56,11 @@ def form_of(schema: dict[str, Any] | None) -> tuple[list[Field], str]:
     """The fields, and the answer as JSON when none is filled in."""
     try:
         if schema and schema.get("type") == "object" and len(keys := schema["properties"]) <= _MOST_FIELDS:
-            return [_field(each, key, key in schema.get("required", ())) for key, each in keys.items()], "{}"
+            fields = {key: _field(each, key, key in schema.get("required", ())) for key, each in keys.items()}
+            unticked: dict[str, list[Any]] = {
+                key: [] for key, field in fields.items() if field.control == "list" and field.required
+            }
+            return list(fields.values()), text.dump(unticked)
         field = _field({"type": "string"} if schema is None else schema, None, schema is not None)
     except (AttributeError, KeyError, TypeError):  # A server's odd schema must not take the whole inbox down.
         field = _field({}, None, True)

@@ -9,12 +9,17 @@ from covey.templates import Template
 from covey.types.batches import Batch, BatchStatus
 from covey_api.bodies import read_upload
 from covey_api.inside import path_of
-from covey_api.pages.dashboard.visits import back, idempotency_key, new_router, picked, redirect, visit_of
+from covey_api.pages.dashboard.forms import back, idempotency_key, picked
+from covey_api.pages.dashboard.rendering import redirect
+from covey_api.pages.dashboard.visits import new_router, visit_of
 from covey_api.routes.batches import MAX_UPLOAD_BYTES
 
 router = new_router()
 
-_SETTINGS = ("template", "agent", "user", "name", "budget_usd", "limit", "max_concurrency", "id_column", "sheet")
+_SETTINGS = (
+    *("template", "agent", "user", "name", "budget_usd", "limit", "max_concurrency", "economy"),
+    *("id_column", "sheet", "encoding"),
+)
 _INPUT_COLUMNS, _OUTPUT_COLUMNS = 2, 4
 
 
@@ -47,7 +52,8 @@ async def start_batch(request: Request) -> Response:
     visit.api.caller.require_full_scope()  # Before a gigabyte is read.
     async with read_upload(request, _AnyFields, MAX_UPLOAD_BYTES) as (sent, file):
         visit.check(form := {name: value.replace("\r\n", "\n") for name, value in sent})
-        upload = Upload(file.filename or "upload", file.file, picked(form, *_SETTINGS, "economy"))
+        fields = {**picked(form, *_SETTINGS), "guess_encoding": "guess_encoding" in form}
+        upload = Upload(file.filename or "upload", file.file, fields)
         batch = await visit.api.post(Batch, "/v1/batches", upload, idempotency_key(form))
     return redirect(f"/batches/{batch.id}")
 

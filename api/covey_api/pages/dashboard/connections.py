@@ -1,7 +1,9 @@
 from fastapi import Request, Response
 
-from covey.types.connections import ConnectLink
-from covey_api.pages.dashboard.visits import back, new_router, picked, visit_of
+from covey.types.connections import ConnectLink, Server
+from covey_api.inside import path_of
+from covey_api.pages.dashboard.forms import back, picked
+from covey_api.pages.dashboard.visits import new_router, visit_of
 
 router = new_router()
 
@@ -30,8 +32,9 @@ async def disconnect(request: Request, connection_id: str) -> Response:
     return back(form, "disconnect")
 
 
-@router.post("/servers/{name}/check")
+@router.post("/servers/{name:path}/check")
 async def check_server(request: Request, name: str) -> Response:
+    """The name of a plugin's server has slashes."""
     form = await (visit := await visit_of(request)).form()
-    await visit.api.check_server(name, **picked(form, "user"))
+    await visit.api.post(Server, path_of("servers", *name.split("/"), "check"), **picked(form, "user"))
     return back(form, "check")

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from fastapi import Query, Request, Response
 
 from covey.errors import invalid
-from covey.types import Cost, CostGroup, Page
+from covey.types import Cost, CostGroup
 from covey_api.pages.dashboard.charts import Chart, Column
 from covey_api.pages.dashboard.visits import new_router, visit_of
 from covey_api.pages.dashboard.wording import usd
@@ -45,10 +45,10 @@ async def show_costs(
         raise invalid(f"Choose a period of 1 to {_MOST_DAYS} days, with its first day before its last.")
     period = {"from": first, "to": last + timedelta(1)}
 
-    async def costs(group_by: str | None, top: int | None = None) -> list[Cost]:
-        return (await visit.api.read(Page[Cost], "/v1/costs", **period, group_by=group_by, top=top)).data
+    async def costs(group_by: str, top: int | None = None) -> list[Cost]:
+        return await visit.api.costs(since=period["from"], until=period["to"], group_by=group_by, top=top)
 
-    [total], days, budgets = await asyncio.gather(costs(None), costs("day"), visit.api.budgets(limit=20))
+    [total], days, budgets = await asyncio.gather(costs(""), costs("day"), visit.api.budgets(limit=20))
     rows = days[::-1] if by == "day" else await costs(by, _TOP + 1)
     return await visit.page(
         "costs.html",

@@ -5,7 +5,8 @@ from fastapi import Request, Response
 from covey.types.insights import InboxItem
 from covey_api.inside import path_of
 from covey_api.pages.dashboard import answers
-from covey_api.pages.dashboard.visits import back, new_router, picked, visit_of
+from covey_api.pages.dashboard.forms import back, picked
+from covey_api.pages.dashboard.visits import new_router, visit_of
 
 router = new_router()
 

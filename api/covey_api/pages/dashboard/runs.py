@@ -4,11 +4,13 @@ from typing import Literal
 from fastapi import Request, Response
 
 from covey.errors import not_found
-from covey.types import Page, Run
+from covey.types import Run
 from covey_api.inside import path_of
 from covey_api.pages.dashboard.charts import Timeline
+from covey_api.pages.dashboard.forms import back, idempotency_key, picked
+from covey_api.pages.dashboard.rendering import redirect
 from covey_api.pages.dashboard.transcripts import read_transcript
-from covey_api.pages.dashboard.visits import back, idempotency_key, new_router, picked, redirect, visit_of
+from covey_api.pages.dashboard.visits import new_router, visit_of
 
 router = new_router()
 
@@ -18,7 +20,7 @@ async def list_runs(request: Request) -> Response:
     visit = await visit_of(request)
     filters = picked(request.query_params, "status", "agent", "user", "session_id", "schedule_id")
     rows = bool(filters or visit.query("rows"))  # One large batch would bury everything else.
-    runs = await visit.api.read(Page[Run], "/v1/runs", include_batch_rows=rows, cursor=visit.query("cursor"), **filters)
+    runs = await visit.api.runs(include_batch_rows=rows, cursor=visit.query("cursor"), **filters)
     refresh = None if visit.query("cursor") else 3
     return await visit.page("runs.html", refresh=refresh, runs=runs, filters=filters, agents=await visit.api.agents())
 

@@ -4,7 +4,8 @@ from zoneinfo import ZoneInfo
 from fastapi import Request, Response
 
 from covey_api.inside import path_of
-from covey_api.pages.dashboard.visits import back, new_router, visit_of
+from covey_api.pages.dashboard.forms import back
+from covey_api.pages.dashboard.visits import new_router, visit_of
 
 router = new_router()
 

@@ -3,34 +3,29 @@ import secrets
 from fastapi import Request, Response
 
 from covey.config import DEFAULT_TENANT
-from covey.types import Page
-from covey.types.tenants import Key
 from covey_api import sign_ins
 from covey_api.access import Caller, caller_with_key
-from covey_api.pages.dashboard import visits
-from covey_api.pages.dashboard.visits import COOKIE, redirect, visit_of
+from covey_api.pages.dashboard.forms import COOKIE, csrf_of, read_form, require_own_form
+from covey_api.pages.dashboard.rendering import redirect, render
+from covey_api.pages.dashboard.visits import new_router, visit_of
+from covey_api.pages.routing import with_cookie
 from covey_api.services import services_of
+from covey_api.sign_ins import SESSION_SECONDS
 
-router = visits.new_router()
-
-
-def _with_cookie(request: Request, response: Response, token: str, seconds: int = sign_ins.SESSION_SECONDS) -> Response:
-    secure = services_of(request).public_url.startswith("https:") or request.headers.get("x-forwarded-proto") == "https"
-    response.set_cookie(COOKIE, token, seconds, secure=secure, httponly=True, samesite="lax")
-    return response
+router = new_router()
 
 
 def _form(request: Request, back: object, status: int = 200, problem: str | None = None) -> Response:
     """Until it has signed in, a browser has a cookie that stands for no session, and only guards this form."""
     token = request.cookies.get(COOKIE) or secrets.token_urlsafe(32)
-    page = visits.render("sign_in.html", status, csrf=visits.csrf_of(token), back=back, problem=problem)
-    return page if request.cookies.get(COOKIE) else _with_cookie(request, page, token)
+    page = render("sign_in.html", status, csrf=csrf_of(token), back=back, problem=problem)
+    return page if request.cookies.get(COOKIE) else with_cookie(request, page, COOKIE, token, SESSION_SECONDS)
 
 
 async def _enter(request: Request, caller: Caller, back: object = "/") -> Response:
     backend = services_of(request).backend
     await sign_ins.end_session(backend, request.cookies.get(COOKIE, ""))
-    return _with_cookie(request, redirect(back), await sign_ins.open_session(backend, caller))
+    return with_cookie(request, redirect(back), COOKIE, await sign_ins.open_session(backend, caller), SESSION_SECONDS)
 
 
 @router.get("/sign-in")
@@ -40,8 +35,8 @@ async def show_form(request: Request, back: str = "/") -> Response:
 
 @router.post("/sign-in")
 async def sign_in(request: Request) -> Response:
-    form = await visits.read_form(request, 2**14)
-    visits.require_own_form(request, form.get("csrf"))
+    form = await read_form(request, 2**14)
+    require_own_form(request, form.get("csrf"))
     if caller := await caller_with_key(services_of(request).backend, str(form.get("key", "")).strip()):
         return await _enter(request, caller, form.get("back"))
     return _form(request, form.get("back", "/"), 401, "That key is not valid, or has been revoked.")
@@ -61,13 +56,13 @@ async def follow_link(request: Request, token: str) -> Response:
 async def sign_out(request: Request) -> Response:
     await (await visit_of(request)).form()
     await sign_ins.end_session(services_of(request).backend, request.cookies[COOKIE])
-    return _with_cookie(request, redirect("/sign-in"), "", 0)
+    return with_cookie(request, redirect("/sign-in"), COOKIE, "", 0)
 
 
 @router.get("/tenant")
 async def show_tenants(request: Request) -> Response:
     visit = await visit_of(request)
-    keys = await visit.api.read(Page[Key], "/v1/keys", limit=1000)
+    keys = await visit.api.keys(limit=1000)
     return await visit.page("tenant.html", tenants=sorted({DEFAULT_TENANT, *(key.tenant for key in keys.data)}))
 
 
