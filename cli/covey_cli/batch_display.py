@@ -3,13 +3,14 @@
 import time
 from collections.abc import Iterator
 from decimal import Decimal
+from itertools import islice
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from covey import Batch, BatchStatus, Client, RunStatus
 from covey_cli.output import brief, money, plain
-from covey_cli.render import invitation
+from covey_cli.render import Invitations, invitation
 
 _LOG_EVERY = 10
 
@@ -53,16 +54,16 @@ def summary(batch: Batch) -> Iterator[str]:
 def failures(client: Client, batch: Batch) -> Iterator[str]:
     """The first few."""
     if batch.counts[RunStatus.FAILED] + batch.counts[RunStatus.TIMED_OUT]:
-        for _, row in zip(range(3), client.results(batch.id, ["failed", "timed_out"]), strict=False):
+        for row in islice(client.results(batch.id, ["failed", "timed_out"]), 3):
             if row.error:
                 yield f"✗ {brief(row.id, 40)}: {row.error.code}: {brief(row.error.message, 150)}"
 
 
 def follow(client: Client, batch: Batch, *, quiet: bool) -> Batch:
     """Until it has ended, is paused or has spent its budget. On a terminal a bar, and otherwise a line now and then."""
-    console = Console(stderr=True, highlight=False, soft_wrap=True, markup=False)
+    console = Console(stderr=True, highlight=False, soft_wrap=True, markup=False, emoji=False)
     line, live = TextColumn("{task.description}", markup=False), console.is_terminal and not quiet
-    invited, logged_at = set(), time.monotonic()
+    invitations, logged_at = Invitations(), time.monotonic()
     with Progress(BarColumn(30), line, console=console, transient=True, disable=not live) as bar:
         task = bar.add_task("")
         while not _has_stopped(batch):
@@ -70,12 +71,8 @@ def follow(client: Client, batch: Batch, *, quiet: bool) -> Batch:
             if not (live or quiet) and time.monotonic() - logged_at > _LOG_EVERY:
                 logged_at = time.monotonic()
                 console.print(progress_line(batch))
-            for wait in batch.waits:
-                if (subject := wait.server or wait.budget_id or wait.id) not in invited and not _is_own_budget(
-                    batch, wait.budget_id
-                ):
-                    invited.add(subject)
-                    console.print(invitation(wait))
+            for text in invitations.new_in([w for w in batch.waits if not _is_own_budget(batch, w.budget_id)]):
+                console.print(text)
             if batch.settled:
                 time.sleep(0.3)
             batch = client.wait_batch(batch.id, 0.5)

@@ -8,7 +8,7 @@ from typing import Any
 import tomli_w
 from dotenv import dotenv_values, set_key
 
-from covey.config import Config, load_config, parse_config
+from covey.config import load_config, parse_config
 from covey.config.variables import looks_secret
 from covey.errors import ConfigError
 from covey_cli.files import read_json
@@ -33,15 +33,12 @@ def import_servers(source: Path, path: Path, model: str) -> str:
     extending = path.exists()
     addition = f"\n{tomli_w.dumps({'mcp': servers})}" if extending else tomli_w.dumps({**starter, "mcp": servers})
     _check(source, path, addition, secrets)
-    try:
-        if secrets:
-            os.close(os.open(_DOTENV, os.O_CREAT, 0o600))
-        for variable, value in secrets.items():
-            set_key(_DOTENV, variable, value)
-        with path.open("a", encoding="utf-8") as file:
-            file.write(addition)
-    except OSError as error:
-        raise ConfigError(f"Cannot write {error.filename}: {error.strerror}.") from None
+    if secrets:
+        os.close(os.open(_DOTENV, os.O_CREAT, 0o600))
+    for variable, value in secrets.items():
+        set_key(_DOTENV, variable, value)
+    with path.open("a", encoding="utf-8") as file:
+        file.write(addition)
     lines = [f"Added {', '.join(servers)} to {path}."]
     lines += [f"Moved what looked like credentials to {_DOTENV}: {', '.join(secrets)}."] * bool(secrets)
     lines += [f"To use them, add to an agent's tools: {', '.join(tools)}"] * extending
@@ -117,11 +114,11 @@ def _ours(where: str, value: Any) -> Any:
     return text
 
 
-def _check(source: Path, path: Path, addition: str, secrets: dict[str, str]) -> Config:
+def _check(source: Path, path: Path, addition: str, secrets: dict[str, str]) -> None:
     kept = dotenv_values(_DOTENV, encoding="utf-8-sig")
     if clash := [variable for variable, value in secrets.items() if kept.get(variable, value) != value]:
         raise ConfigError(f"{_DOTENV} has another value for {clash[0]}. Nothing was written.")
     try:
-        return parse_config((path.read_text(encoding="utf-8-sig") if path.exists() else "") + addition, path)
+        parse_config((path.read_text(encoding="utf-8-sig") if path.exists() else "") + addition, path)
     except ConfigError as error:
         raise ConfigError(f"{source} cannot be imported into {error}") from None

@@ -5,11 +5,7 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated, TypeVar
-
-import typer
-
-from covey.errors import ConfigError
+from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
     from decimal import Decimal
@@ -23,16 +19,6 @@ T = TypeVar("T")
 FAILED = 1
 MISUSED = 2
 INTERRUPTED = 130
-
-Json = Annotated[bool, typer.Option("--json", help="Print only the API's object.")]
-User = Annotated[str | None, typer.Option(help="The user to act for.")]
-
-
-def delegates(context: typer.Context, *own_options: object) -> bool:
-    """Whether a group was given a subcommand, which would not see the group's own options."""
-    if context.invoked_subcommand and any(own_options):
-        raise ConfigError(f"Put the options after `{context.invoked_subcommand}`.")
-    return context.invoked_subcommand is not None
 
 
 def plain(text: str) -> str:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import uvloop
 
-from covey import logs, tracing
+from covey import tracing
 from covey.address import Address
 from covey.admission import admit
 from covey.backend import open_backend
@@ -84,10 +84,8 @@ class Process:
                 from covey_api.observing import Observed
                 from covey_api.server import create_app, serve
 
-                app, address = (
-                    create_app(backend, url_of(self.listener)),
-                    Address(url_of(self.listener), str(settings.api_key), self.temporary),
-                )
+                address = Address(url_of(self.listener), str(settings.api_key), self.temporary)
+                app = create_app(backend, address.url)
                 app.add_middleware(Observed)
             await backend.signals.start()
             await sync_with_config(backend.store, config)
@@ -165,10 +163,6 @@ def url_of(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
-def start_logging(level: int) -> None:
-    logs.start(level)
 
 
 def _tune() -> None:

@@ -16,16 +16,6 @@ from covey_cli.output import brief, money, note, plain
 _CHILDREN_SHOWN = 25
 
 
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
-
-
-def print_answer(run: Run) -> None:
-    """Byte for byte into a pipe or a file, and with nothing that a terminal would obey."""
-    answer = as_text(run.output)
-    print(plain(answer) if sys.stdout.isatty() else answer, flush=True)
-
-
 def cost_tree(client: Client, run: Run, prefix: str = "", indent: str = "") -> Iterator[str]:
     cost = money(run.cost_usd, run.cost_complete)
     own = f" (own ${run.own_cost_usd:f})" if run.subagents and run.cost_complete else ""
@@ -48,10 +38,6 @@ def transcript(messages: list[Message]) -> Iterator[str]:
             yield f"[{message.role}] {_call(call.name, call.arguments, 2000)}"
 
 
-def exact_call(wait: Wait) -> str:
-    return _visible(f"{wait.tool} {json.dumps(wait.arguments, ensure_ascii=False)}")
-
-
 def _visible(text: str) -> str:
     """Whole, with every character that could hide or reorder text as an escape."""
     return "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in text)
@@ -67,7 +53,7 @@ def subject(wait: Wait) -> str:
 def particulars(wait: Wait) -> Iterator[str]:
     """What a person must read before answering, in lines."""
     if wait.kind is WaitKind.APPROVAL:
-        yield exact_call(wait)
+        yield _visible(f"{wait.tool} {json.dumps(wait.arguments, ensure_ascii=False)}")
     if wait.kind is WaitKind.INPUT:
         yield from map(_visible, f"{f'{wait.tool} asks: ' if wait.tool else ''}{wait.question}".splitlines())
         if wait.url:
@@ -101,18 +87,28 @@ def _shared_by(wait: Wait) -> tuple[str | None, ...]:
     return (wait.server, wait.account, *(wait.scopes if str(wait.server).startswith(ARCADE) else ()))
 
 
+class Invitations:
+    """One answer serves a whole tree or batch, so the same thing is asked again only once that wait has closed."""
+
+    def __init__(self) -> None:
+        self._shown: dict[tuple[str | None, ...], str] = {}
+
+    def new_in(self, waits: list[Wait]) -> Iterator[str]:
+        open_ids = {wait.id for wait in waits}
+        self._shown = {key: wait_id for key, wait_id in self._shown.items() if wait_id in open_ids}
+        for wait in waits:
+            if wait.kind.on_person and (key := _shared_by(wait)) not in self._shown:
+                self._shown[key] = wait.id
+                yield invitation(wait)
+
+
 def with_invitations(client: Client, run_id: str) -> Iterator[Event]:
     """The run's events. Whenever the tree starts to wait on a person, what to do goes to standard error."""
-    shown: dict[tuple[str | None, ...], str] = {}
+    invitations = Invitations()
     for event in client.events(run_id):
-        # One answer serves the whole tree, so the same thing is asked again only once that wait has closed.
         if _waits_on_person(event):
-            waits = [wait for wait in client.get(run_id).waits if wait.kind.on_person]
-            shown = {key: wait_id for key, wait_id in shown.items() if any(w.id == wait_id for w in waits)}
-            for wait in waits:
-                if (key := _shared_by(wait)) not in shown:
-                    shown[key] = wait.id
-                    note(invitation(wait))
+            for text in invitations.new_in(client.get(run_id).waits):
+                note(text)
         yield event
 
 
@@ -173,7 +169,8 @@ def report(client: Client, run: Run) -> None:
     if run.error:
         note(f"Error: {run.id} {run.status} ({run.error.code}): {plain(run.error.message)}")
     if run.output is not None or not run.error:
-        print_answer(run)
+        answer = run.output if isinstance(run.output, str) else json.dumps(run.output, indent=2, ensure_ascii=False)
+        print(plain(answer) if sys.stdout.isatty() else answer, flush=True)  # A pipe or a file gets it byte for byte.
     note("\n" + "\n".join(cost_tree(client, run)))
 
 

@@ -1,9 +1,15 @@
 import csv
 import json
+import os
+import pty
 import signal
+import subprocess
 from collections import Counter
 
 from covey.testing import Failure, Reply
+from covey.types import Wait
+from covey_cli.render import Invitations
+from tests.harness.deployment import COVEY
 from tests.harness.project import Hold
 from tests.harness.waiting import until
 
@@ -64,6 +70,28 @@ def test_commands_say_what_stopped_a_batch_and_how_to_go_on(running, model, tmp_
     assert covey.command("batch", "budget", batch_id, 5).returncode == 0
     assert "completed  30/30" in covey.command("batch", "status", batch_id, "--follow").stdout
     assert batch_id in covey.command("batch", "list").stdout
+
+
+def test_a_terminal_is_asked_about_a_guessed_encoding_and_a_no_costs_nothing(running, model, tmp_path):
+    covey, (keys, terminal) = running("postgresql"), pty.openpty()
+    (source := tmp_path / "in.csv").write_bytes("input\nKöln\n".encode("cp1252"))
+    os.write(keys, b"n\n")
+    command = [*COVEY, "batch", "run", source]
+    refused = subprocess.run(command, cwd=covey.folder, env=covey.environment, stdin=terminal, stderr=terminal)
+    assert (refused.returncode, "it has 'Köln'" in os.read(keys, 9999).decode(), model.requests) == (1, True, [])
+    os.close(keys), os.close(terminal)
+    unattended = covey.command("batch", "run", source)
+    assert (unattended.returncode, "it has 'Köln'" in unattended.stderr) == (0, True)
+
+
+def test_each_question_of_one_server_is_shown_and_its_connection_once():
+    def wait(name, kind):
+        return Wait(id=name, kind=kind, run_id="run_1", server="mail", question=name)
+
+    invitations, first = Invitations(), [wait("a", "input"), wait("b", "connection"), wait("c", "connection")]
+    assert [text[:13] for text in invitations.new_in(first)] == ["The run needs", "To connect ma"]
+    [second] = invitations.new_in([*first, wait("d", "input")])
+    assert "covey waits answer d" in second
 
 
 def test_a_mistake_in_the_command_costs_nothing(running, model, tmp_path):

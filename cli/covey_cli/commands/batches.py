@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from covey.errors import ConfigError, Unreachable
-from covey_cli import options
-from covey_cli.accounts import Accounts, accounts_of
 from covey_cli.commands.budgets import set_budget
-from covey_cli.files import read_json
-from covey_cli.output import FAILED, INTERRUPTED, Json, User, note, print_json, print_page
+from covey_cli.connection import connect, has_lasting_server
+from covey_cli.files import read_json, read_text
+from covey_cli.options import Agent, Cursor, Detach, Json, MaxTurns, ModelName, Schema, Timeout
+from covey_cli.output import FAILED, INTERRUPTED, note, print_json, print_page
+from covey_cli.run_settings import RunSettings, with_run_settings
 
 if TYPE_CHECKING:
     from covey import Batch, Client
@@ -33,78 +34,49 @@ _PATIENCE = 24 * 3600
 
 
 @app.command()
+@with_run_settings
 def run(
+    settings: RunSettings,
     file: Annotated[Path, typer.Argument(help="CSV, TSV, JSONL, XLSX or a folder.")],
     template: Template = None,
     template_file: TemplateFile = None,
     out: Out = None,
-    agent: options.Agent = None,
-    model: options.ModelName = None,
-    user: User = None,
     budget: Annotated[str | None, typer.Option(metavar="USD", help="The most that the batch may cost.")] = None,
     row_budget: RowBudget = None,
     limit: Annotated[int | None, typer.Option(help="Run only the first rows, and project cost and time.")] = None,
     concurrency: Concurrency = None,
     id_column: Annotated[str | None, typer.Option(help="Default: a column named id, if there is one.")] = None,
     sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook.")] = None,
-    encoding: Annotated[str | None, typer.Option(help="Such as cp1250, if it is not recognised.")] = None,
-    goal: options.Goal = None,
-    economy: options.Economy = None,
-    finish_by: options.FinishBy = None,
-    timeout: options.Timeout = None,
-    max_turns: options.MaxTurns = None,
-    priority: options.PriorityName = None,
-    queue: options.Queue = None,
-    output_schema: options.Schema = None,
-    metadata: options.Metadata = None,
-    accounts: Accounts = None,
-    files: options.Files = None,
+    encoding: Annotated[str | None, typer.Option(help="Such as cp1250, for a file that is not Unicode.")] = None,
     new: Annotated[bool, typer.Option("--new", help="Start over, even if this command has run before.")] = False,
-    detach: options.Detach = False,
+    detach: Detach = False,
     json: Json = False,
 ) -> None:
     """Start a batch, or go on with the one that the same command began."""
-    from covey_cli.connection import connect
-
     file.stat()
     _check_out(out, detach, source=file)
-    text, schema = _template(template, template_file), read_json(output_schema) if output_schema else None
-    pairs = options.pairs_of(metadata)
+    text = _template(template, template_file)
     with connect(work=True, lasting=detach, retry_for=_PATIENCE) as client:
         batch = client.submit_batch(
             file,
             template=text,
-            agent=agent,
-            model=model,
-            user=user,
-            budget_usd=budget,
             row_budget_usd=row_budget,
             limit=limit,
             max_concurrency=concurrency,
             id_column=id_column,
-            goal=goal,
-            economy=economy,
-            finish_by=finish_by,
             sheet=sheet,
             encoding=encoding,
-            timeout=timeout,
-            max_turns=max_turns,
-            priority=priority,
-            queue=queue,
-            output_schema=schema,
-            metadata=pairs,
-            accounts=accounts_of(accounts),
-            files=[client.upload(path, user=user).id for path in files or ()],
             reattach=not new,
+            confirm=_confirm,
+            **settings.fields(client, budget),
         )
         _attend(client, batch, out, detach=detach, json=json)
 
 
 @app.command("list")
-def list_batches(limit: int = 20, cursor: options.Cursor = None, json: Json = False) -> None:
+def list_batches(limit: int = 20, cursor: Cursor = None, json: Json = False) -> None:
     """List batches, newest first."""
     from covey_cli.batch_display import spend
-    from covey_cli.connection import connect
 
     with connect() as client:
         page = client.batches(limit=limit, cursor=cursor)
@@ -121,8 +93,6 @@ def status(
     json: Json = False,
 ) -> None:
     """Show a batch's counts, spend and waits."""
-    from covey_cli.connection import connect
-
     with connect(work=follow, retry_for=_PATIENCE if follow else 30) as client:
         batch = client.batch(batch_id)
         return _attend(client, batch, None, json=json) if follow else _show(batch, json)
@@ -136,8 +106,6 @@ def export(
     status: Annotated[list[str] | None, typer.Option(help="Only rows with this status. May be repeated.")] = None,
 ) -> None:
     """Write the results as they stand, to a file or to standard output."""
-    from covey_cli.connection import connect
-
     # A server that starts in this process takes over the descriptor of standard output.
     with open(os.dup(sys.stdout.fileno()), "wb") as stdout, connect() as client:
         client.export(batch_id, out or stdout, format=format, status=status or ())
@@ -153,19 +121,17 @@ def retry(
     fresh: Annotated[bool, typer.Option("--fresh", help="From the start, with today's covey.toml.")] = False,
     template: Template = None,
     template_file: TemplateFile = None,
-    agent: options.Agent = None,
-    model: options.ModelName = None,
-    output_schema: options.Schema = None,
-    timeout: options.Timeout = None,
-    max_turns: options.MaxTurns = None,
+    agent: Agent = None,
+    model: ModelName = None,
+    output_schema: Schema = None,
+    timeout: Timeout = None,
+    max_turns: MaxTurns = None,
     row_budget: RowBudget = None,
     out: Out = None,
-    detach: options.Detach = False,
+    detach: Detach = False,
     json: Json = False,
 ) -> None:
     """Retry rows from their last step. A new template or other setting implies --fresh."""
-    from covey_cli.connection import connect
-
     _check_out(out, detach)
     named = [*(each.strip() for text in ids or () for each in text.split(",")), *(whole_ids or ())]
     text, schema = _template(template, template_file), read_json(output_schema) if output_schema else None
@@ -188,8 +154,6 @@ def retry(
 @app.command()
 def pause(batch_id: BatchId, json: Json = False) -> None:
     """Start no more rows. Those that have begun go on to their end."""
-    from covey_cli.connection import connect
-
     with connect() as client:
         _show(client.pause_batch(batch_id), json)
 
@@ -203,8 +167,6 @@ def resume(
     json: Json = False,
 ) -> None:
     """Go on with a batch. It is followed to its end if --out is given, or if no server would outlive this command."""
-    from covey_cli.connection import connect, has_lasting_server
-
     _check_out(out, detach=False)
     follow = out is not None or not has_lasting_server()
     with connect(work=True, retry_for=_PATIENCE if follow else 30) as client:
@@ -219,8 +181,6 @@ def resume(
 @app.command()
 def cancel(batch_id: BatchId, json: Json = False) -> None:
     """Stop every row. The results so far are kept."""
-    from covey_cli.connection import connect
-
     with connect() as client:
         _show(client.cancel_batch(batch_id), json)
 
@@ -238,10 +198,14 @@ def budget(
 def _template(text: str | None, path: Path | None) -> str | None:
     if text is not None and path:
         raise ConfigError("Give either --template or --template-file.")
-    try:
-        return path.read_text(encoding="utf-8-sig") if path else text
-    except UnicodeDecodeError:
-        raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    return read_text(path) if path else text
+
+
+def _confirm(guess: str) -> None:
+    """With nobody at a terminal to ask, the guess stands."""
+    note(guess)
+    if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
+        typer.confirm("Accept the guess?", default=True, abort=True, err=True)
 
 
 def _check_out(out: Path | None, detach: bool, source: Path | None = None) -> None:
@@ -270,7 +234,6 @@ def _attend(client: "Client", batch: "Batch", out: Path | None, *, json: bool, d
         return print_json(batch) if json else print(batch.id)
     from covey import RunStatus
     from covey_cli import batch_display
-    from covey_cli.connection import has_lasting_server
 
     if not json:
         note(f"{batch.id}: {batch.total:,} rows" + f", {batch.done:,} of them done" * bool(batch.done))

@@ -4,17 +4,17 @@ from typing import Annotated, Any
 
 import typer
 
-from covey_cli.output import Json, delegates, print_json, print_page
+from covey_cli.connection import connect
+from covey_cli.options import Cursor, Json, delegates
+from covey_cli.output import print_json, print_page
 
 app = typer.Typer(help="List and raise budgets.")
 
 
 @app.callback(invoke_without_command=True)
-def list_budgets(context: typer.Context, limit: int = 100, cursor: str | None = None, json: Json = False) -> None:
+def list_budgets(context: typer.Context, limit: int = 100, cursor: Cursor = None, json: Json = False) -> None:
     if delegates(context, cursor, json):
         return None
-    from covey_cli.connection import connect
-
     with connect() as client:
         page = client.budgets(limit=limit, cursor=cursor)
     header = ["ID", "NAME", "USER", "USED", "CAP", "ENDS (UTC)"]
@@ -33,8 +33,6 @@ def set_budget(
     json: Json = False,
 ) -> None:
     """Set a cap. Runs that waited for it continue."""
-    from covey_cli.connection import connect
-
     with connect() as client:
         setters: dict[str, Any] = {"run": client.set_run_budget, "batch": client.set_batch_budget}
         changed = setters.get(target.partition("_")[0], client.set_budget)(target, usd)

@@ -4,7 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from covey_cli.output import Json, money, print_json, print_table
+from covey_cli.connection import connect
+from covey_cli.options import Json
+from covey_cli.output import money, print_json, print_table
 
 if TYPE_CHECKING:
     from covey.types import Cost
@@ -20,7 +22,6 @@ def costs(
 ) -> None:
     """Show what was spent."""
     from covey.types import Page
-    from covey_cli.connection import connect
 
     with connect() as client:
         rows = client.costs(since=since, until=until, group_by=group_by)

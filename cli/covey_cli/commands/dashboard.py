@@ -1,6 +1,7 @@
 """`covey dashboard`."""
 
-from covey_cli.output import Json, print_json
+from covey_cli.options import Json
+from covey_cli.output import print_json
 
 
 def dashboard(json: Json = False) -> None:

@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from covey_cli import options
-from covey_cli.output import Json, note, print_json, print_page
+from covey_cli.connection import connect
+from covey_cli.options import Cursor, Json
+from covey_cli.output import note, print_json, print_page
 
 if TYPE_CHECKING:
     from covey.types.tenants import Key
@@ -21,8 +22,6 @@ def create(
     json: Json = False,
 ) -> None:
     """Make a key, and print it. It cannot be shown again."""
-    from covey_cli.connection import connect
-
     with connect() as client:
         key = client.create_key(tenant, scope="read" if read_only else "full", name=name)
     if json:
@@ -32,9 +31,8 @@ def create(
 
 
 @app.command("list")
-def list_(tenant: str | None = None, limit: int = 100, cursor: options.Cursor = None, json: Json = False) -> None:
+def list_(tenant: str | None = None, limit: int = 100, cursor: Cursor = None, json: Json = False) -> None:
     """List keys, newest first."""
-    from covey_cli.connection import connect
 
     def row(key: "Key") -> list[object]:
         times = [at and f"{at:%F %R}" for at in (key.created_at, key.last_used_at, key.revoked_at)]
@@ -48,8 +46,6 @@ def list_(tenant: str | None = None, limit: int = 100, cursor: options.Cursor = 
 @app.command()
 def revoke(key_id: Annotated[str, typer.Argument(metavar="ID")], json: Json = False) -> None:
     """Stop a key from working, at once. Work that it started goes on."""
-    from covey_cli.connection import connect
-
     with connect() as client:
         key = client.revoke_key(key_id)
     return print_json(key) if json else print(f"{key.id} of {key.tenant} is revoked.")
@@ -58,8 +54,6 @@ def revoke(key_id: Annotated[str, typer.Argument(metavar="ID")], json: Json = Fa
 @app.command()
 def whoami(json: Json = False) -> None:
     """Show the tenant and the scope of the key in use."""
-    from covey_cli.connection import connect
-
     with connect() as client:
         me = client.me()
     return print_json(me) if json else print(f"{me.key_id or 'The operator'}: tenant {me.tenant}, {me.scope} scope")

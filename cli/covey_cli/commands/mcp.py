@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from covey.errors import ConfigError, CoveyError
-from covey_cli.output import FAILED, Json, User, brief, note, plain, print_json, print_table
+from covey_cli.connection import connect
+from covey_cli.options import Json, User
+from covey_cli.output import FAILED, brief, note, plain, print_json, print_table
 
 if TYPE_CHECKING:
     from covey.types.connections import Connection, Server
@@ -29,8 +31,6 @@ def login(
     json: Json = False,
 ) -> None:
     """Print a link on which to connect a server, and wait until that is done."""
-    from covey_cli.connection import connect
-
     with connect() as client:
         link = client.connect(server, user=user, account=account, switch_account=switch_account)
         before = client.connection(link.id).connected_at
@@ -50,8 +50,6 @@ def logout(
     json: Json = False,
 ) -> None:
     """Forget a server's tokens, and revoke them where the provider allows it."""
-    from covey_cli.connection import connect
-
     with connect() as client:
         accounts = client.connections(user=user or "", server=server, limit=1000).data
         if not (found := [each for each in accounts if account in (None, each.account)]):
@@ -72,7 +70,6 @@ def status(
     from concurrent.futures import ThreadPoolExecutor
 
     from covey.types import Page
-    from covey_cli.connection import connect
 
     with connect(work=True) as client, ThreadPoolExecutor(16) as pool:
         names = [server] if server else [each.name for each in client.servers(user=user)]
@@ -84,7 +81,8 @@ def status(
         for report in reports:
             standing = "".join(f"; {_standing(each)}" for each in connections if each.server == report.name)
             print(f"{report.name}: {_health(report)}{standing}")
-        print("" if reports else "There are no servers under [mcp].\n", end="")
+        if not reports:
+            print("There are no servers under [mcp].")
     if any(report.error for report in reports):
         raise typer.Exit(FAILED)
 
@@ -92,8 +90,6 @@ def status(
 @app.command()
 def tools(server: Name, user: User = None, json: Json = False) -> None:
     """List a server's tools, under the names that a model sees."""
-    from covey_cli.connection import connect
-
     with connect(work=True) as client:
         report = client.check_server(server, user=user)
     if report.status != "ready":

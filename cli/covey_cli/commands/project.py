@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from covey.errors import ConfigError
-from covey_cli.output import Json
+from covey_cli.options import Json
 
 _CONFIG = """\
 [models.main]
@@ -45,18 +45,11 @@ def init(
 
         return print(import_servers(source, path, model))
     files = {path: _CONFIG.format(model=json_module.dumps(model)), path.with_name("mytools.py"): _TOOLS}
-    _write_new(files)
-    return print(f'Wrote {" and ".join(map(str, files))}. Next: covey check, then covey run "What is 2 + 3?"')
-
-
-def _write_new(files: dict[Path, str]) -> None:
-    if existing := [path for path in files if path.exists()]:
+    if existing := [each for each in files if each.exists()]:
         raise ConfigError(f"{existing[0]} exists already, so nothing was written.")
-    try:
-        for path, text in files.items():
-            path.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise ConfigError(f"Cannot write {error.filename}: {error.strerror}.") from None
+    for each, text in files.items():
+        each.write_text(text, encoding="utf-8")
+    return print(f'Wrote {" and ".join(map(str, files))}. Next: covey check, then covey run "What is 2 + 3?"')
 
 
 def keygen(

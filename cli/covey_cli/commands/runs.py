@@ -1,42 +1,16 @@
 """`covey run` and `covey runs`."""
 
-import sys
 from collections import deque
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from covey.errors import ConfigError
-from covey_cli.accounts import Accounts, accounts_of
-from covey_cli.files import read_json
-from covey_cli.options import (
-    Agent,
-    Cursor,
-    Detach,
-    Files,
-    Goal,
-    MaxTurns,
-    Metadata,
-    ModelName,
-    PriorityName,
-    Queue,
-    Schema,
-    Timeout,
-    pairs_of,
-)
-from covey_cli.output import (
-    FAILED,
-    INTERRUPTED,
-    MISUSED,
-    Json,
-    User,
-    brief,
-    money,
-    note,
-    plain,
-    print_json,
-    print_page,
-)
+from covey_cli.connection import connect
+from covey_cli.files import read_text
+from covey_cli.options import Cursor, Detach, Json, OnBusy
+from covey_cli.output import FAILED, INTERRUPTED, MISUSED, brief, money, note, plain, print_json, print_page
+from covey_cli.run_settings import RunSettings, with_run_settings
 
 if TYPE_CHECKING:
     from covey import Client, Run
@@ -46,68 +20,34 @@ app = typer.Typer(help="List, show, cancel and retry runs.", no_args_is_help=Tru
 RunId = Annotated[str, typer.Argument(metavar="RUN_ID")]
 
 
+@with_run_settings
 def run(
+    settings: RunSettings,
     prompt: Annotated[str, typer.Argument(help="What to do; - reads it from standard input.")],
-    agent: Agent = None,
-    model: ModelName = None,
-    user: User = None,
     session: Annotated[str | None, typer.Option(metavar="ID", help="The session to continue, or `new`.")] = None,
-    on_busy: Annotated[str | None, typer.Option(help="enqueue, reject or interrupt.")] = None,
-    goal: Goal = None,
-    timeout: Timeout = None,
-    max_turns: MaxTurns = None,
+    on_busy: OnBusy = None,
     budget: Annotated[str | None, typer.Option(metavar="USD", help="The most that the whole tree may cost.")] = None,
-    priority: PriorityName = None,
-    queue: Queue = None,
     start_at: Annotated[str | None, typer.Option(help="An RFC 3339 time.")] = None,
-    economy: Annotated[
-        bool | None, typer.Option("--economy/--no-economy", help="Use the provider's batch API: cheaper, and slower.")
-    ] = None,
-    finish_by: Annotated[str | None, typer.Option(help="With --economy: an RFC 3339 time, or text such as 6h.")] = None,
-    accounts: Accounts = None,
-    output_schema: Schema = None,
-    metadata: Metadata = None,
-    files: Files = None,
     stream: Annotated[bool, typer.Option("--stream", help="Show the reply as it is written.")] = False,
     idempotency_key: Annotated[str | None, typer.Option(help="The same key again gives the same run.")] = None,
     detach: Detach = False,
     json: Json = False,
 ) -> None:
     """Run an agent. The answer goes to standard output; progress and costs go to standard error."""
-    from covey_cli.connection import connect
-
-    if prompt == "-":
-        try:
-            prompt = sys.stdin.buffer.read().decode("utf-8-sig")
-        except UnicodeDecodeError:
-            raise ConfigError("Standard input is not UTF-8 text.") from None
-    schema, pairs = read_json(output_schema) if output_schema else None, pairs_of(metadata)
+    prompt = read_text(None) if prompt == "-" else prompt
     with connect(work=True, lasting=detach) as client:
+        fields = settings.fields(client, budget)
         if session == "new":
-            session = client.create_session(agent=agent, model=model, user=user).id
+            session = client.create_session(agent=fields["agent"], model=fields["model"], user=fields["user"]).id
             note(f"To continue this conversation: covey run --session {session} PROMPT")
         submitted = client.submit(
             prompt,
             session_id=session,
             on_busy=on_busy,
-            goal=goal,
-            agent=agent,
-            model=model,
-            user=user,
-            timeout=timeout,
-            max_turns=max_turns,
-            budget_usd=budget,
-            priority=priority,
-            queue=queue,
             start_at=start_at,
-            economy=economy,
-            finish_by=finish_by,
-            accounts=accounts_of(accounts),
-            output_schema=schema,
-            metadata=pairs,
-            files=[client.upload(path, user=user).id for path in files or ()],
             stream=stream,
             idempotency_key=idempotency_key,
+            **fields,
         )
         attend(client, submitted, detach=detach, json=json)
 
@@ -128,8 +68,6 @@ def list_runs(
     json: Json = False,
 ) -> None:
     """List runs, newest first."""
-    from covey_cli.connection import connect
-
     with connect() as client:
         page = client.runs(
             status=status,
@@ -144,20 +82,12 @@ def list_runs(
             limit=limit,
             cursor=cursor,
         )
-    header = ["ID", "STATUS", "AGENT", "CREATED (UTC)", "COST", "INPUT"]
-    print_page(
-        page,
-        json,
-        header,
-        lambda r: (
-            r.id,
-            r.status,
-            r.agent,
-            f"{r.created_at:%F %T}",
-            money(r.cost_usd, r.cost_complete),
-            brief(r.input, 40),
-        ),
-    )
+
+    def row(run: "Run") -> list[object]:
+        cost = money(run.cost_usd, run.cost_complete)
+        return [run.id, run.status, run.agent, f"{run.created_at:%F %T}", cost, brief(run.input, 40)]
+
+    print_page(page, json, ["ID", "STATUS", "AGENT", "CREATED (UTC)", "COST", "INPUT"], row)
 
 
 @app.command()
@@ -168,7 +98,6 @@ def show(
 ) -> None:
     """Show a run's transcript and its cost tree."""
     from covey_cli import render
-    from covey_cli.connection import connect
 
     with connect(work=follow) as client:
         found = client.get(run_id)
@@ -188,8 +117,6 @@ def show(
 @app.command()
 def cancel(run_id: RunId, json: Json = False) -> None:
     """Cancel a run and its subagents."""
-    from covey_cli.connection import connect
-
     with connect() as client:
         cancelled = client.cancel(run_id)
     return print_json(cancelled) if json else print(cancelled.id, cancelled.status)
@@ -210,8 +137,6 @@ def retry(
     json: Json = False,
 ) -> None:
     """Continue a failed, timed-out or cancelled run from its last step, or many with --since."""
-    from covey_cli.connection import connect
-
     if any((since, until, error_code, agent, user, dry_run)) if run_id else not since:
         raise ConfigError("Give either a run's id, or --since with any other filters.")
     with connect(work=not dry_run, lasting=detach and not dry_run) as client:

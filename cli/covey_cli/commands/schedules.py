@@ -8,11 +8,11 @@ from zoneinfo import ZoneInfo
 import typer
 
 from covey.errors import ConfigError
-from covey_cli import options
-from covey_cli.accounts import Accounts, accounts_of
 from covey_cli.commands.runs import attend
-from covey_cli.files import read_json
-from covey_cli.output import FAILED, Json, User, note, plain, print_json, print_page
+from covey_cli.connection import connect, has_lasting_server
+from covey_cli.options import Cursor, Detach, Json
+from covey_cli.output import FAILED, note, plain, print_json, print_page
+from covey_cli.run_settings import RunSettings, with_run_settings
 
 if TYPE_CHECKING:
     from covey import Client
@@ -42,8 +42,6 @@ def _details(schedule: "Schedule") -> str:
 
 
 def _act(action: Callable[["Client"], "Schedule"], json: bool, state: Callable[["Schedule"], str] = _state) -> None:
-    from covey_cli.connection import connect, has_lasting_server
-
     with connect() as client:
         schedule = action(client)
     if state is _state and not (schedule.paused or has_lasting_server()):
@@ -52,14 +50,13 @@ def _act(action: Callable[["Client"], "Schedule"], json: bool, state: Callable[[
 
 
 @app.command("set")
+@with_run_settings
 def set_schedule(
+    settings: RunSettings,
     name: Annotated[str, typer.Argument(help="A schedule of this name is replaced.")],
     prompt: Annotated[str, typer.Argument(help="It may use {scheduled_at} and {last_success_at}.")],
     cron: Annotated[str, typer.Option(help=_CRON_HELP)],
     timezone: Zone = "UTC",
-    agent: options.Agent = None,
-    model: options.ModelName = None,
-    user: User = None,
     overlap: Annotated[str | None, typer.Option(help="skip, queue, replace or allow.")] = None,
     catch_up: Annotated[str | None, typer.Option(help="latest, all or none.")] = None,
     max_backlog: Annotated[int | None, typer.Option(help="The most firings that wait, or are caught up.")] = None,
@@ -69,20 +66,9 @@ def set_schedule(
     project: Annotated[str | None, typer.Option(help="A label for its sessions.")] = None,
     budget: Annotated[str | None, typer.Option(metavar="USD", help="For each firing.")] = None,
     monthly_budget: Annotated[str | None, typer.Option(metavar="USD")] = None,
-    economy: options.Economy = None,
-    finish_by: Annotated[str | None, typer.Option(help="How long each economy run has, such as 6h.")] = None,
-    goal: options.Goal = None,
-    timeout: options.Timeout = None,
-    max_turns: options.MaxTurns = None,
-    priority: options.PriorityName = None,
-    queue: options.Queue = None,
-    output_schema: options.Schema = None,
-    metadata: options.Metadata = None,
-    accounts: Accounts = None,
     json: Json = False,
 ) -> None:
     """Create or replace a schedule."""
-    schema, pairs = read_json(output_schema) if output_schema else None, options.pairs_of(metadata)
 
     def upsert(client: "Client") -> "Schedule":
         return client.set_schedule(
@@ -90,9 +76,6 @@ def set_schedule(
             cron,
             prompt,
             timezone=timezone,
-            agent=agent,
-            model=model,
-            user=user,
             overlap=overlap,
             catch_up=catch_up,
             max_backlog=max_backlog,
@@ -100,18 +83,8 @@ def set_schedule(
             jitter=jitter,
             session=session,
             project=project,
-            budget_usd=budget,
             monthly_budget_usd=monthly_budget,
-            economy=economy,
-            finish_by=finish_by,
-            goal=goal,
-            timeout=timeout,
-            max_turns=max_turns,
-            priority=priority,
-            queue=queue,
-            output_schema=schema,
-            metadata=pairs,
-            accounts=accounts_of(accounts),
+            **settings.fields(client, budget),
         )
 
     _act(upsert, json)
@@ -127,7 +100,6 @@ def preview(
 ) -> None:
     """Show when a cron expression fires."""
     from covey.types.schedules import Times
-    from covey_cli.connection import connect
 
     with connect() as client:
         times = client.preview(cron, timezone, after=after, count=count)
@@ -139,12 +111,10 @@ def list_schedules(
     user: str | None = None,
     paused: Annotated[bool, typer.Option("--paused")] = False,
     limit: int = 100,
-    cursor: options.Cursor = None,
+    cursor: Cursor = None,
     json: Json = False,
 ) -> None:
     """List schedules by name."""
-    from covey_cli.connection import connect
-
     with connect() as client:
         page = client.schedules(user=user, paused=paused or None, limit=limit, cursor=cursor)
     print_page(
@@ -159,10 +129,8 @@ def show(name: Name, json: Json = False) -> None:
 
 
 @app.command()
-def history(name: Name, limit: int = 20, cursor: options.Cursor = None, json: Json = False) -> None:
+def history(name: Name, limit: int = 20, cursor: Cursor = None, json: Json = False) -> None:
     """List a schedule's firings, latest first, with the reason for each that was skipped."""
-    from covey_cli.connection import connect
-
     with connect() as client:
         zone, page = client.schedule(name).timezone, client.firings(name, limit=limit, cursor=cursor)
     header = ["SCHEDULED", "TRIGGER", "STATUS", "RUN", "REASON"]
@@ -193,10 +161,8 @@ def delete(name: Name, json: Json = False) -> None:
 
 
 @app.command()
-def run(name: Name, detach: options.Detach = False, json: Json = False) -> None:
+def run(name: Name, detach: Detach = False, json: Json = False) -> None:
     """Fire a schedule now, and follow its run."""
-    from covey_cli.connection import connect
-
     with connect(work=True, lasting=detach) as client:
         firing = client.run_schedule(name)
         if firing.run_id:
@@ -214,7 +180,6 @@ def backfill(
 ) -> None:
     """Queue the past firings of a range that have had no run."""
     from covey.types.schedules import Times
-    from covey_cli.connection import connect, has_lasting_server
 
     try:
         start, end = datetime.fromisoformat(since), datetime.fromisoformat(until)

@@ -144,9 +144,8 @@ def flower(host: Host = "127.0.0.1", port: Port = 5555) -> None:
         url, options.port = url_of(probe), probe.getsockname()[1]
     options.address, options.basic_auth, options.read_only = host, [f"covey:{settings.api_key}"], True
     celery = create_app(settings.redis_url)
-    celery.conf.broker_use_ssl = (
-        celery.connection_for_read().ssl
-    )  # Flower's own client does not read the URL's options.
+    # Flower's own client does not read the URL's options.
+    celery.conf.broker_use_ssl = celery.connection_for_read().ssl
     monitor = Flower(capp=celery, options=options, **site | {"cookie_secret": secrets.token_hex()})
     monitor.start_http_server()
     _say(f"Flower is ready at {url}")

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from covey_cli import options
-from covey_cli.output import Json, User, note, print_json, print_page
+from covey_cli.connection import connect
+from covey_cli.options import Agent, Cursor, Goal, Json, ModelName, OnBusy, User
+from covey_cli.output import note, print_json, print_page
 
 if TYPE_CHECKING:
     from covey import Client
@@ -19,8 +20,6 @@ Project = Annotated[str | None, typer.Option(help="A label to group sessions by.
 
 
 def _act(action: Callable[["Client"], "Session"], json: bool, remark: str = "") -> None:
-    from covey_cli.connection import connect
-
     with connect() as client:
         session = action(client)
     return print_json(session) if json else print(session.id + remark)
@@ -28,12 +27,12 @@ def _act(action: Callable[["Client"], "Session"], json: bool, remark: str = "") 
 
 @app.command()
 def create(
-    agent: options.Agent = None,
-    model: options.ModelName = None,
+    agent: Agent = None,
+    model: ModelName = None,
     user: User = None,
     project: Project = None,
-    goal: options.Goal = None,
-    on_busy: Annotated[str | None, typer.Option(help="enqueue, reject or interrupt.")] = None,
+    goal: Goal = None,
+    on_busy: OnBusy = None,
     from_run: Annotated[str | None, typer.Option(help="Begin with the conversation up to this run's end.")] = None,
     json: Json = False,
 ) -> None:
@@ -53,12 +52,10 @@ def list_sessions(
     project: Project = None,
     pinned: Annotated[bool, typer.Option("--pinned")] = False,
     limit: int = 20,
-    cursor: options.Cursor = None,
+    cursor: Cursor = None,
     json: Json = False,
 ) -> None:
     """List sessions, newest first."""
-    from covey_cli.connection import connect
-
     with connect() as client:
         page = client.sessions(
             user=user, source=source, project=project, pinned=pinned or None, limit=limit, cursor=cursor
@@ -73,9 +70,8 @@ def list_sessions(
 
 
 @app.command()
-def show(session_id: SessionId, limit: int = 100, cursor: options.Cursor = None, json: Json = False) -> None:
+def show(session_id: SessionId, limit: int = 100, cursor: Cursor = None, json: Json = False) -> None:
     """Print the transcript of a session's latest runs."""
-    from covey_cli.connection import connect
     from covey_cli.render import transcript
 
     with connect() as client:

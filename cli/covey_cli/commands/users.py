@@ -4,7 +4,9 @@ from typing import Annotated
 
 import typer
 
-from covey_cli.output import Json, note, plain, print_json
+from covey_cli.connection import connect
+from covey_cli.options import Json
+from covey_cli.output import note, plain, print_json
 
 app = typer.Typer(help="The users that runs act for.", no_args_is_help=True)
 
@@ -14,8 +16,6 @@ def delete(
     user: str, yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False, json: Json = False
 ) -> None:
     """Stop a user's work, and delete their runs, sessions, batches, schedules, files and connections."""
-    from covey_cli.connection import connect
-
     with connect() as client:
         if not yes:
             typer.confirm(

@@ -1,6 +1,5 @@
 """`covey waits`."""
 
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
@@ -8,7 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from covey.errors import ApiError, ConfigError
-from covey_cli.output import Json, User, brief, delegates, note, print_json
+from covey_cli.connection import connect, has_lasting_server
+from covey_cli.files import read_text
+from covey_cli.options import Cursor, Json, User, delegates
+from covey_cli.output import brief, note, print_json
 
 if TYPE_CHECKING:
     from covey import Client
@@ -27,9 +29,8 @@ def default(context: typer.Context, user: User = None, json: Json = False) -> No
 
 
 @app.command("list")
-def list_waits(user: User = None, limit: int = 100, cursor: str | None = None, json: Json = False) -> None:
+def list_waits(user: User = None, limit: int = 100, cursor: Cursor = None, json: Json = False) -> None:
     """List open waits, oldest first, with their links."""
-    from covey_cli.connection import connect, has_lasting_server
     from covey_cli.render import particulars, subject
 
     with connect() as client:
@@ -68,7 +69,7 @@ def answer(
 
     if value and value.startswith("--") and not text:
         raise ConfigError(f"There is no option {value}. To send it as the answer, add --text.")
-    given = sys.stdin.buffer.read().decode("utf-8-sig", "replace").removesuffix("\n") if value == "-" else value
+    given = read_text(None).removesuffix("\n") if value == "-" else value
     try:
         parsed = given if given is None or text else load(given)
     except ValueError:
@@ -99,8 +100,6 @@ def skip(wait_id: WaitId, reason: Reason = None, json: Json = False) -> None:
 
 
 def _answer(give: Callable[["Client"], "Wait"], effect: str, json: bool) -> None:
-    from covey_cli.connection import connect, has_lasting_server
-
     with connect() as client:
         wait = give(client)
     if not has_lasting_server():

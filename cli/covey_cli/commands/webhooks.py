@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from covey_cli import options
-from covey_cli.output import Json, print_json, print_page
+from covey_cli.connection import connect
+from covey_cli.options import Cursor, Json
+from covey_cli.output import print_json, print_page
 
 if TYPE_CHECKING:
     from covey.types.webhooks import Delivery
@@ -19,11 +20,10 @@ def deliveries(
     type: Annotated[str | None, typer.Option(help="Such as run.failed.")] = None,
     status: Annotated[str | None, typer.Option(help="pending, delivered or failed.")] = None,
     limit: int = 20,
-    cursor: options.Cursor = None,
+    cursor: Cursor = None,
     json: Json = False,
 ) -> None:
     """List deliveries, newest first."""
-    from covey_cli.connection import connect
 
     def row(each: "Delivery") -> list[object]:
         error = each.attempts[-1].error if each.attempts else None
@@ -37,8 +37,6 @@ def deliveries(
 @app.command()
 def redeliver(delivery_id: Annotated[str, typer.Argument(metavar="ID")], json: Json = False) -> None:
     """Send an event again."""
-    from covey_cli.connection import connect
-
     with connect(work=True) as client:
         delivery = client.redeliver(delivery_id)
     return print_json(delivery) if json else print(f"{delivery.id} is on its way to {delivery.webhook}.")
