@@ -22,7 +22,7 @@ class Arcade(LoopbackServer):
         self.requests, self.effects = [], []
         self.consent_as_403 = False
         self.instead = []
-        """Async functions of the request, which answer the next calls of execute."""
+        """Async functions of the request, which answer the next calls of execute or of the list of grants."""
 
     def routes(self):
         def keyed(handle):
@@ -39,6 +39,8 @@ class Arcade(LoopbackServer):
             web.post("/v1/tools/execute", keyed(self._execute)),
             web.post("/v1/tools/authorize", keyed(self._authorize)),
             web.get("/v1/auth/status", keyed(self._status)),
+            web.get("/v1/admin/user_connections", keyed(self._grants)),
+            web.delete("/v1/admin/user_connections/{id}", keyed(self._revoke)),
             web.get("/consent/{flow}", self._consent),
         ]
 
@@ -84,6 +86,18 @@ class Arcade(LoopbackServer):
     async def _status(self, request):
         flow = self.flows.get(request.query["id"])
         return web.json_response(flow) if flow else problem(404, "No such authorization")
+
+    async def _grants(self, request):
+        """With its filter ignored, which is the worst case."""
+        if self.instead:
+            return await self.instead.pop(0)(request)
+        offset, limit = int(request.query["offset"]), int(request.query["limit"])
+        items = [{"id": " ".join(grant).encode().hex(), "user_id": grant[0]} for grant in sorted(self.granted)]
+        return web.json_response({"items": items[offset : offset + limit], "offset": offset, "total_count": len(items)})
+
+    async def _revoke(self, request):
+        self.granted.remove(tuple(bytes.fromhex(request.match_info["id"]).decode().rsplit(" ", 1)))
+        return web.Response(status=204)
 
     async def _consent(self, request):
         self._end(self.flows[request.match_info["flow"]], "completed")

@@ -35,4 +35,4 @@ async def delete_user(request: Request, user: Label) -> DeletedUser:
     deadline = time.monotonic() + _EMPTYING_SECONDS  # Workers do the rest, if there are any.
     while time.monotonic() < deadline and await trash.empty_trash(services.store):
         pass
-    return deleted
+    return deleted.model_copy(update={"arcade_error": await services.consent.revoke_at_arcade(tenant, user)})

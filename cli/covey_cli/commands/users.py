@@ -24,7 +24,9 @@ def delete(
         deleted = client.delete_user(user)
     for name in deleted.schedules_in_config:
         note(f"The schedule {name} still acts for this user. Remove it from covey.toml.")
+    if deleted.arcade_error:
+        note(f"Their grants at Arcade may be left: {plain(deleted.arcade_error)}. Repeat this, or revoke them there.")
     if json:
         return print_json(deleted)
-    counts = deleted.model_dump(exclude={"user", "schedules_in_config"})
+    counts = deleted.model_dump(exclude={"user", "arcade_error", "schedules_in_config"})
     return print(f"Deleted of {plain(user)}: {', '.join(f'{kind} {count}' for kind, count in counts.items())}.")

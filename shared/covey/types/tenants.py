@@ -52,4 +52,5 @@ class DeletedUser(Model):
     schedules: int
     files: int
     connections: int
+    arcade_error: str | None = Field(default=None, description="Why their grants at Arcade were not all revoked.")
     schedules_in_config: list[str] = Field(description="They go on acting for the user until they leave covey.toml.")
