@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from covey.client.runs import Settings
 
 _ECONOMY = typer.Option("--economy/--no-economy", help="Use the provider's batch API: half the price, hours a turn.")
-_FINISH_BY = typer.Option(help="With --economy: go live in time for this. 8h, or but for a schedule an RFC 3339 time.")
+_FINISH_BY = typer.Option(help="With --economy: when to be done. 8h, or for a run or a batch an RFC 3339 time.")
 _ACCOUNT = typer.Option(metavar="SERVER=NAME", help="Which of the user's accounts to use. May be repeated.")
-_FILE = typer.Option("--file", help="A PDF or an image to attach. May be repeated.")
+_FILE = typer.Option("--file", metavar="PATH", help="A PDF or an image to attach. May be repeated.")
 
 
 class RunSettings:
