@@ -16,8 +16,8 @@ def listing(*given, status=None):
 
 
 PLANS = {
-    "stragglers to fold": (rollups._SETTLED, "SCAN rollup_stragglers"),
-    "stragglers in a report": (costs._report(rollups.CUTS[0], ("agent",), False), "SCAN rollup_stragglers"),
+    "stragglers to fold": (rollups._STRAGGLERS, "SEARCH rollup_stragglers"),
+    "stragglers in a report": (costs._report(rollups.CUTS[0], ("agent",), False), "rollup_stragglers_by_tenant"),
     "recent endings": (overview._endings(60), "runs_by_end"),
     "causes": (batches._CAUSES, "runs_failed_rows"),
     "failed rows": (batches._positions(RowGroup.FAILED, True), "runs_failed_rows"),

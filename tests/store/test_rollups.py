@@ -11,11 +11,14 @@ import pytest
 from covey.errors import CoveyError
 from covey.money import to_nanos
 from covey.store import Store, endings, rollups
+from covey.store.audits import audit_budgets
+from covey.store.budgets import Period, Ref
 from covey.store.costs import sum_costs
 from covey.store.insights.overview import read_overview
-from covey.store.rollups import DAY, roll_up
+from covey.store.rollups import roll_up
 from covey.store.sql import Query, insert_into, update_by_key
 from covey.store.submissions import submit_run
+from covey.store.sums import DAY, stragglers
 from covey.store.tables import ledger, runs
 from covey.types import CostGroup
 from covey.types.insights import Window
@@ -38,7 +41,7 @@ class Books:
         pick, new = self.random.choice, []
         for at in times:
             row = {c.name: None if c.nullable else 0 if c.type.python_type is int else "" for c in ledger.c}
-            row |= {"run_id": "run_1", "number": next(self.numbers), "at": at, "tenant": pick(["a", "a", "b"])}
+            row |= {"run_id": f"run_{next(self.numbers)}", "bound": 1000, "at": at, "tenant": pick(["a", "a", "b"])}
             row |= {"user_id": pick([None, "u", "v"]), "agent": pick("xy"), "model": pick([None, "m", "n"])}
             row |= {"batch_id": pick([None, "batch_1"]), "day": time.strftime("%Y-%m-%d", time.gmtime(at))}
             new.append(row | self.outcome(pick(["answered"] * 4 + ["open", "cut_off", "refused", "fee"])))
@@ -161,3 +164,39 @@ async def test_throughput_is_the_same_before_and_after_it_is_rolled_up(store):
         found = [await read_overview(store, "default", window) for window in Window]
         assert [sum(period.ended["cancelled"] for period in each.periods) for each in found] == [3, 4, 5]
         await catch_up(store)
+
+
+async def test_a_new_budget_counts_its_period_however_much_is_rolled_up_and_an_audit_agrees(store, books):
+    start = books.now // DAY * DAY - 8 * DAY
+
+    async def used(ref):
+        async def read(tx):
+            return tx.budgets[ref.id].used
+
+        return await store.write(read, budgets=[ref])
+
+    def expected(user):
+        rows = [r for r in books.rows if r["tenant"] == "a" and r["at"] >= start and user in (None, r["user_id"] or "")]
+        return sum(row["bound"] if row["cost"] is None else row["cost"] for row in rows)
+
+    made = {}
+    for days, user in itertools.product((5, 0.001), (None, "", "u")):
+        await catch_up(store, lag=days * DAY)
+        await books.settle(3)
+        ref = Ref(f"budget_{days}{user}", Period("p", "a", user, start, books.now + DAY, 1))
+        assert await used(ref) == expected(made.setdefault(ref, user))
+    await books.add([time.time()] * 20)
+    await audit_budgets(store)
+    assert {ref: await used(ref) for ref in made} == {ref: expected(user) for ref, user in made.items()}
+
+
+async def test_calls_that_settle_behind_many_that_do_not_are_rolled_up_too(store):
+    books = Books(store)
+    books.outcome = lambda _: {"status": "open", "cost": None, "saved_by_caching": 0}
+    await books.add([books.now - DAY] * 500)
+    await catch_up(store)
+    last = ledger.c.run_id == max(row["run_id"] for row in books.rows)
+    await store.write(lambda tx: tx.fetch(Query(ledger.update().where(last).values(status="answered"))))
+    for _ in range(3):
+        await roll_up(store)
+    assert len(await store.fetch(Query(stragglers.select()))) == 499

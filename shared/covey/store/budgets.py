@@ -4,6 +4,7 @@ A budget's `used` is everything settled, plus the bound of every call whose cost
 unmeasured. So a crash needs no bookkeeping here, and can only leave a budget too cautious.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,7 +12,9 @@ from typing import NamedTuple
 from sqlalchemy import BigInteger, bindparam, func, select
 
 from covey.money import format_usd, from_nanos
+from covey.store import sums
 from covey.store.outbox import Once, raise_event
+from covey.store.shares import Fetch
 from covey.store.sql import Query, among, update_by_key, word
 from covey.store.state import RunState
 from covey.store.tables import budgets, ledger
@@ -47,22 +50,26 @@ class _Locked:
     cap: int
     used: int
     contended: bool
+    needed: int | None
     settled: int | None = None
     """`used` less the calls in flight, once asked for. It may lag by what this transaction has settled since."""
 
 
+_FRESH = {**dict.fromkeys(budgets.c.keys()), "contended": False, "audits": 0}
 _ADD = Query(lambda insert: insert(budgets).inline().on_conflict_do_nothing())
 _LOCK = Query(select(budgets).where(among(budgets.c.id, "ids")).order_by(budgets.c.id).with_for_update())
-_SAVE = update_by_key(budgets, ["used", "contended"])
-COUNTED = func.sum(func.coalesce(ledger.c.cost, ledger.c.bound))
-_so_far = select(COUNTED).where(ledger.c.tenant == bindparam("tenant"), ledger.c.at >= bindparam("starts_at"))
-_TENANT_SO_FAR = Query(_so_far)
-_USER_SO_FAR = Query(_so_far.where(func.coalesce(ledger.c.user_id, word("")) == bindparam("user_id")))
-IN_FLIGHT = Query(
-    select(func.coalesce(func.sum(ledger.c.bound), 0, type_=BigInteger)).where(
-        ledger.c.status == word("open"), ledger.c.budgets.is_not(None), ledger.c.budgets.contains(bindparam("id"))
-    )
+_SAVE = update_by_key(budgets, ["used", "contended", "needed"])
+COUNTED = func.sum(sums.COUNTED)
+_counted = sums.counted()
+_TENANT_SO_FAR = Query(select(func.sum(_counted.c.counted)))
+_USER_SO_FAR = Query(select(func.sum(_counted.c.counted)).where(_counted.c.user_id == bindparam("user")))
+_in_flight = (
+    select(ledger.c.bound)
+    .where(ledger.c.status == word("open"), ledger.c.budgets.is_not(None), ledger.c.budgets.contains(bindparam("id")))
+    .limit(bindparam("most", type_=BigInteger))
+    .subquery()
 )
+_IN_FLIGHT = Query(select(func.count(), func.sum(_in_flight.c.bound)))
 
 
 def id_for(owner_id: str) -> str:
@@ -72,10 +79,7 @@ def id_for(owner_id: str) -> str:
 
 def create(tx: Transaction, budget_id: str, tenant: str, cap: int, used: int = 0) -> None:
     """One that exists stays as it is."""
-    blank = dict.fromkeys(("name", "user_id", "starts_at", "ends_at"))
-    tx.insert(
-        _ADD, {"id": budget_id, "tenant": tenant, "cap": cap, "used": used, "contended": False, "audits": 0, **blank}
-    )
+    tx.insert(_ADD, {**_FRESH, "id": budget_id, "tenant": tenant, "cap": cap, "used": used})
 
 
 async def lock(tx: Transaction, refs: list[Ref]) -> None:
@@ -86,20 +90,20 @@ async def lock(tx: Transaction, refs: list[Ref]) -> None:
         for budget_id in missing:
             if period := periods[budget_id]:  # What was spent before the budget was declared counts too.
                 query = _TENANT_SO_FAR if period.user_id is None else _USER_SO_FAR
-                [(used,)] = await tx.fetch(query, **period._asdict())
-                fresh = {"id": budget_id, "cap": None, "used": int(used or 0), "contended": False, "audits": 0}
-                tx.insert(_ADD, {**period._asdict(), **fresh})
+                span = sums.period_params(period.tenant, period.starts_at, tx.now)
+                [(used,)] = await tx.fetch(query, **span, user=period.user_id)
+                tx.insert(_ADD, {**_FRESH, **period._asdict(), "id": budget_id, "cap": None, "used": int(used or 0)})
         rows = await tx.fetch(_LOCK, ids=list(periods))
     for row in rows:
         period = periods[row["id"]]
         cap = period.cap if period and row["cap"] is None else row["cap"]
-        tx.budgets[row["id"]] = _Locked(cap, row["used"], bool(row["contended"]))
+        tx.budgets[row["id"]] = _Locked(cap, row["used"], bool(row["contended"]), row["needed"])
     tx.defer(_save, None)
 
 
 async def _save(tx: Transaction, _: list[None]) -> None:
     for budget_id, budget in tx.budgets.items():
-        tx.update(_SAVE, {"key_id": budget_id, "used": budget.used, "contended": budget.contended})
+        tx.update(_SAVE, {**vars(budget), "key_id": budget_id})
 
 
 async def shortfall(tx: Transaction, refs: Sequence[Ref], amount: int) -> Shortfall | None:
@@ -108,17 +112,29 @@ async def shortfall(tx: Transaction, refs: Sequence[Ref], amount: int) -> Shortf
     for ref in refs:
         if (budget := tx.budgets[ref.id]).used + amount > budget.cap:
             if budget.settled is None:
-                budget.settled = budget.used - int((await tx.fetch(IN_FLIGHT, id=ref.id))[0][0])
+                budget.settled = budget.used - await in_flight(tx.fetch, ref.id)
             found = Shortfall(ref.id, amount, exhausted=budget.settled + amount > budget.cap)
             if found.exhausted:
                 break
     return found
 
 
+async def in_flight(fetch: Fetch, budget_id: str, enough: float = math.inf) -> int:
+    """The sum of the reservations of its open calls, or a part of that sum that reaches `enough`."""
+    for most in (2**62,) if enough == math.inf else (100, 2**62):
+        [(count, total)] = await fetch(_IN_FLIGHT, id=budget_id, most=most)
+        if count < most or total >= enough:
+            break
+    return int(total or 0)
+
+
 def add(tx: Transaction, refs: Sequence[Ref], amount: int) -> None:
     for budget in filter(None, (tx.budgets.get(ref.id) for ref in refs)):  # A late charge may outlive its budget.
         budget.used += amount
-        tx.effects.budget_freed |= amount < 0 and budget.contended
+        if amount < 0:
+            # A period's cap is not known here if it was locked without being spent from.
+            budget.contended |= budget.needed is not None and budget.used + budget.needed <= (budget.cap or math.inf)
+            tx.effects.budget_freed |= budget.contended
 
 
 def ask_for_sweep(tx: Transaction, budget_id: str) -> None:

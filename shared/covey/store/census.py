@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import case, func, select
+from sqlalchemy import case, func, select, union_all
 
 from covey.store import waits
 from covey.store.batches.state import Phase
@@ -17,11 +17,20 @@ _unstarted = batches.c.total - sum(
     (batches.c[name] for name in ("succeeded", "failed", "timed_out", "cancelled")), batches.c.active
 )
 
+_queued = union_all(
+    *(
+        select(*runs.c["queue", "priority", "queued_at"]).where(
+            runs.c.queue > word(""), runs.c.queued_at.is_not(None), sent
+        )
+        for sent in (runs.c.published_at.is_(None), runs.c.published_at.is_not(None))
+    )
+).subquery()
+
 QUERIES = {
     "queued": Query(
-        select(runs.c.queue, runs.c.priority, func.count(), func.min(runs.c.queued_at))
-        .where(runs.c.queued_at.is_not(None))
-        .group_by(runs.c.queue, runs.c.priority)
+        select(_queued.c.queue, _queued.c.priority, func.count(), func.min(_queued.c.queued_at)).group_by(
+            _queued.c.queue, _queued.c.priority
+        )
     ),
     # Not `IS NOT NULL`: SQLite would sooner read the whole table than go through the index.
     "running": Query(select(runs.c.queue, func.count()).where(runs.c.owner > word("")).group_by(runs.c.queue)),

@@ -29,7 +29,7 @@ _earlier = (wait_rows.c.subject > bindparam("first"), wait_rows.c.subject < bind
 _ADD = Query(lambda insert: insert(connections).inline().on_conflict_do_nothing())
 _REVIVE = Query(
     update(connections)
-    .where(_this, connections.c.tenant == word(""))
+    .where(_this, connections.c.tenant.concat(word("")) == word(""))  # Not by the index of all deleted users.
     .values(tenant=bindparam("tenant"), user_id=bindparam("user_id"), account=bindparam("account"))
 )
 _BY_FAMILY = Query(

@@ -11,10 +11,11 @@ from sqlalchemy import BigInteger, ColumnElement, Double, Integer, bindparam, fu
 from covey.money import from_nanos
 from covey.store.database import Record
 from covey.store.ledger import SAVINGS, CallStatus
-from covey.store.rollups import CUTS, DAY, MEASURES, Cut, later_of, mark_of, of_stragglers, spend, start_of
+from covey.store.rollups import MEASURES
 from covey.store.sql import Query, word
 from covey.store.state import TOKENS
 from covey.store.store import Store
+from covey.store.sums import CUTS, DAY, Cut, later_of, mark_of, of_stragglers, spend, start_of, stragglers
 from covey.store.tables import ledger
 from covey.types import Cost, CostGroup, Usage
 
@@ -82,7 +83,7 @@ def _report(cut: Cut, by: tuple[str, ...], dearest: bool) -> Query:
             spend.c.tenant == tenant, spend.c.cut == word(cut.name), spend.c.start >= first, spend.c.start < last
         ),
         of_stragglers(*columns).where(
-            ledger.c.tenant.concat(word("")) == tenant, ended, ledger.c.at >= head_end, ledger.c.at < tail_start
+            stragglers.c.tenant == tenant, ended, ledger.c.at >= head_end, ledger.c.at < tail_start
         ),
         unsummed(since, head_end),
         unsummed(later_of(head_end, mark_of(spend)), tail_start),

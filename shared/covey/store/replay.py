@@ -47,12 +47,11 @@ _assigned = [_batch_budget if name == "batch_budget" else runs.c[name] for name 
 
 _ASSIGNMENTS = Query(select(*_assigned).where(among(runs.c.id, "ids")))
 _shared, _private = definitions.c, private_definitions.c
+_base = select(_shared.body).where(_shared.digest == _private.base).scalar_subquery()
 _DEFINITION = Query(
     union_all(
         select(_shared.body, word("{}")).where(_shared.digest == bindparam("digest")),
-        select(_shared.body, _private.body).where(
-            _private.digest == bindparam("digest"), _shared.digest == _private.base
-        ),
+        select(_base, _private.body).where(_private.digest == bindparam("digest")),
     ).limit(1)
 )
 _STEPS = Query(_entries.where(_of_run, among(journal.c.kind, "kinds")))

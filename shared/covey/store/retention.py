@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, ColumnElement, Table, bindparam, delete, exists, select, tuple_
+from sqlalchemy import BigInteger, ColumnElement, Table, bindparam, delete, false, select, tuple_
 
 from covey.config.automation import RetentionConfig
 from covey.store import trash
@@ -65,15 +65,20 @@ async def _discard_batches(store: Store, ids: list[str], _: float) -> None:
     await store.write(apply)
 
 
-_idle = ~exists().where(runs.c.session_id == sessions.c.id, *IN_LINE)
+def _none(table: Table, *conditions: ColumnElement[bool]) -> ColumnElement[bool]:
+    """Not `NOT EXISTS`, of which PostgreSQL may make a join that reads every busy session for each old one."""
+    mine = select(table.c.id).where(table.c.session_id == sessions.c.id, *conditions)
+    return mine.limit(1).scalar_subquery().is_(None)
+
+
 _SESSIONS = _kind(
     sessions,
     sessions.c.updated_at,
     _discard_sessions,
     sessions.c.source == bindparam("source"),
-    ~sessions.c.pinned,
-    _idle,
-    ~exists().where(schedules.c.session_id == sessions.c.id, schedules.c.session_id.is_not(None)),
+    sessions.c.pinned == false(),
+    _none(runs, *IN_LINE),
+    _none(schedules),
 )
 _alone = (
     runs.c.finished_at.is_not(None),

@@ -1,7 +1,4 @@
-"""Sums the ledger and the runs that have ended, a minute behind the present, so that reports need not read them all.
-
-A report adds what lies past the mark to the sums, in the same statement, so it is exact however far behind the mark is.
-"""
+"""Sums the ledger and the runs that have ended, a minute behind the present, so that reports need not read them all."""
 
 import asyncio
 import time
@@ -9,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from sqlalchemy import (
     BigInteger,
     ColumnElement,
     Double,
     Table,
-    and_,
     bindparam,
     case,
     delete,
@@ -25,8 +22,6 @@ from sqlalchemy import (
     select,
     update,
 )
-from sqlalchemy.ext.compiler import compiles
-from sqlalchemy.sql.functions import FunctionElement
 
 from covey.errors import CoveyError
 from covey.store.database import Record
@@ -34,91 +29,42 @@ from covey.store.ledger import SAVINGS, CallStatus
 from covey.store.sql import DatabaseTime, Query, among, insert_into, word
 from covey.store.state import TOKENS, TRASH
 from covey.store.store import Store
-from covey.store.tables import Row, ledger, runs
+from covey.store.sums import (
+    COUNTED,
+    CUTS,
+    DAY,
+    HOUR,
+    MINUTE,
+    NAMES,
+    ZERO,
+    endings,
+    marks,
+    of_stragglers,
+    spend,
+    start_of,
+    stragglers,
+)
+from covey.store.tables import ledger, runs
 from covey.store.transaction import Transaction
 
-marks, spend, stragglers, endings = (
-    Row.metadata.tables[f"rollup_{name}"] for name in ("marks", "spend", "stragglers", "endings")
-)
-
-MINUTE, HOUR, DAY = 60, 3600, 86400
 LAG = 60
 """Every row is committed within this many seconds of the time that it bears."""
 CHUNK = 2000
+_STRAGGLERS_AT_ONCE = 200
 # A call that was cut off can still be settled by a worker that was only frozen. A week is as long as one is remembered.
 _LAST_WORD = 7 * DAY
 
 
-class Cut(NamedTuple):
-    name: str
-    step: int
-    keeps: tuple[str, ...]
-
-
-NAMES = ("user_id", "agent", "model", "batch_id", "schedule_id")
-CUTS = (
-    Cut("agents", DAY, ("agent", "model")),
-    Cut("users", DAY, ("user_id",)),
-    Cut("jobs", DAY, ("batch_id", "schedule_id")),
-    Cut("all", DAY, NAMES),
-    Cut("hours", HOUR, ()),
-    Cut("minutes", MINUTE, ()),
-)
-"""A report reads the first that can answer it."""
-
 _billed = or_(ledger.c.status == word(CallStatus.ANSWERED), ledger.c.status == word(CallStatus.CUT_OFF))
-_ONE, _ZERO = literal_column("1", BigInteger), literal_column("0", BigInteger)
+_ONE = literal_column("1", BigInteger)
 MEASURES: dict[str, ColumnElement[Any]] = {
-    "model_calls": case((_billed, _ONE), else_=_ZERO),
-    "unknown_costs": case((ledger.c.cost.is_(None), _ONE), else_=_ZERO),
-    "cost": func.coalesce(ledger.c.cost, _ZERO),
+    "model_calls": case((_billed, _ONE), else_=ZERO),
+    "unknown_costs": case((ledger.c.cost.is_(None), _ONE), else_=ZERO),
+    "cost": func.coalesce(ledger.c.cost, ZERO),
+    "counted": COUNTED,
     **{name: ledger.c[name] for name in (*SAVINGS, *TOKENS)},
 }
 """What one ledger row adds to each sum."""
-
-
-class _Whole(FunctionElement[int]):
-    """A number that is not negative, rounded down."""
-
-    inherit_cache = True
-    type = BigInteger()
-
-
-@compiles(_Whole, "postgresql")
-def _whole_postgresql(element: _Whole, compiler: Any, **kw: Any) -> str:
-    return f"CAST(floor({compiler.process(element.clauses, **kw)}) AS BIGINT)"
-
-
-@compiles(_Whole, "sqlite")
-def _whole_sqlite(element: _Whole, compiler: Any, **kw: Any) -> str:
-    return f"CAST({compiler.process(element.clauses, **kw)} AS INTEGER)"
-
-
-def start_of(moment: ColumnElement[Any], step: int) -> ColumnElement[int]:
-    seconds = literal_column(str(step), BigInteger)
-    return _Whole(moment) // seconds * seconds
-
-
-def later_of(one: ColumnElement[float], other: ColumnElement[float]) -> ColumnElement[float]:
-    """As one bound, since SQLite seeks by only one."""
-    return case((one > other, one), else_=other)
-
-
-def mark_of(sums: Table) -> ColumnElement[float]:
-    stored = select(marks.c.until).where(marks.c.name == word(sums.name)).scalar_subquery()
-    return func.coalesce(stored, literal_column("0.0", Double))
-
-
-def of_stragglers(*columns: Any) -> Any:
-    """Selects from their ledger rows. The join is written so that SQLite cannot begin it by reading the ledger."""
-    return select(*columns).join_from(
-        stragglers,
-        ledger,
-        and_(
-            ledger.c.run_id == stragglers.c.run_id.concat(word("")),
-            *(ledger.c[name] == stragglers.c[name] + _ZERO for name in ("epoch", "number")),
-        ),
-    )
 
 
 def _adding(sums: Table) -> Query:
@@ -174,9 +120,14 @@ _LEDGER_SUMS = Query(
     .where(among(ledger.c.tenant, "tenants"), ledger.c.at >= _since, ledger.c.at < _until)
     .group_by(*_group, *_straggler)
 )
-_SETTLED = Query(of_stragglers(*_group, *MEASURES.values(), *stragglers.c).where(~_unsettled).limit(CHUNK))
+_later = select(stragglers).where(stragglers.c.run_id > bindparam("after")).order_by(stragglers.c.run_id)
+_page = _later.limit(literal_column(str(_STRAGGLERS_AT_ONCE))).subquery()
+_keys = _page.c[*stragglers.primary_key.columns.keys()]
+_STRAGGLERS = Query(of_stragglers(*_group, *MEASURES.values(), *_keys, _unsettled.label("unsettled"), some=_page))
 _ADD_SPEND, _ADD_ENDINGS, _ADD_STRAGGLER = _adding(spend), _adding(endings), insert_into(stragglers)
-_DROP_STRAGGLER = Query(delete(stragglers).where(*(key == bindparam(f"key_{key.name}") for key in stragglers.c)))
+_DROP_STRAGGLER = Query(
+    delete(stragglers).where(*(key == bindparam(f"key_{key.name}") for key in stragglers.primary_key))
+)
 
 _RUNS_AHEAD = Query(
     select(
@@ -191,6 +142,8 @@ _RUN_SUMS = Query(
 )
 
 Change = Callable[[Transaction], None]
+
+_looked_up_to: WeakKeyDictionary[Store, str] = WeakKeyDictionary()
 
 
 class _Rollup(NamedTuple):
@@ -315,12 +268,18 @@ async def _rewind(store: Store, rollup: _Rollup, before: float, hold_until: floa
 
 
 async def _fold_stragglers(store: Store) -> bool:
-    async def apply(tx: Transaction) -> bool:
-        settled = await tx.fetch(_SETTLED) if await tx.fetch(_LOCK, sums=spend.name) else []
-        for row in _spend_rows(settled):
+    """A page at each step, round and round: every call that is parked in a provider's batch is among them."""
+
+    async def apply(tx: Transaction) -> None:
+        locked = await tx.fetch(_STRAGGLERS, after=after) if await tx.fetch(_LOCK, sums=spend.name) else []
+        for row in _spend_rows(settled := [row for row in locked if not row["unsettled"]]):
             tx.insert(_ADD_SPEND, row)
         for found in settled:
-            tx.update(_DROP_STRAGGLER, {f"key_{key.name}": found[key.name] for key in stragglers.c})
-        return len(settled) == CHUNK
+            tx.update(_DROP_STRAGGLER, {f"key_{key.name}": found[key.name] for key in stragglers.primary_key})
 
-    return bool(await store.fetch(_SETTLED)) and await store.write(apply)
+    page = await store.fetch(_STRAGGLERS, after=(after := _looked_up_to.get(store, "")))
+    full = len(page) == _STRAGGLERS_AT_ONCE
+    _looked_up_to[store] = max(row["run_id"] for row in page) if full else ""
+    if folds := not all(row["unsettled"] for row in page):
+        await store.write(apply)
+    return folds and full

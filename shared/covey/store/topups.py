@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from typing import Any
 
 from sqlalchemy import Integer, bindparam, literal_column, or_, select, update
 
@@ -10,8 +11,9 @@ from covey.errors import ApiError, not_found
 from covey.ids import may_be_id
 from covey.money import from_nanos, to_nanos
 from covey.store import waits
-from covey.store.budgets import IN_FLIGHT, Ref, ask_for_sweep, id_for
+from covey.store.budgets import Ref, ask_for_sweep, id_for, in_flight
 from covey.store.database import Record
+from covey.store.shares import Fetch
 from covey.store.sql import Query, update_by_key, word
 from covey.store.store import Store
 from covey.store.tables import budgets, runs
@@ -24,6 +26,7 @@ Declared = Mapping[str, BudgetConfig]
 
 _BATCH = 200
 _this = budgets.c.id == bindparam("budget")
+_amount = wait_rows.c.amount
 _reservations = wait_rows.c.kind == word(WaitKind.RESERVATIONS)
 _waiting = select(wait_rows.c.id, wait_rows.c.run_id, wait_rows.c.kind, wait_rows.c.amount).where(
     wait_rows.c.subject == bindparam("budget"), waits.OPEN, wait_rows.c.amount.is_not(None)
@@ -48,12 +51,21 @@ _SET_CAP = Query(
 )
 _SHOW_CAP = update_by_key(runs, ["budget"])
 _CONTENDED = Query(select(budgets).where(budgets.c.contended.is_(literal_column("TRUE"))))
-_AWAITED = Query(
-    select(budgets).where(
-        budgets.c.id.in_(select(wait_rows.c.subject).where(waits.OPEN, wait_rows.c.amount.is_not(None)))
+_AWAITED = Query(select(budgets).where(budgets.c.needed >= literal_column("0"), budgets.c.ends_at.is_not(None)))
+
+
+def _need(kind: WaitKind, order: Any) -> Any:
+    mine = (wait_rows.c.subject == bindparam("budget"), waits.OPEN, wait_rows.c.kind == word(kind))
+    return select(_amount).where(*mine, _amount >= literal_column("0")).order_by(order).limit(1).scalar_subquery()
+
+
+_NEEDS = Query(
+    select(
+        _need(WaitKind.BUDGET, _amount),
+        _need(WaitKind.RESERVATIONS, _amount),
+        _need(WaitKind.RESERVATIONS, _amount.desc()),
     )
 )
-_STILL_CONTENDED = Query(_waiting.where(or_(_reservations, wait_rows.c.amount <= bindparam("room"))).limit(1))
 _MOVABLE = Query(
     _waiting.where(
         or_(wait_rows.c.amount <= bindparam("room"), _reservations & (wait_rows.c.amount > bindparam("ever")))
@@ -131,17 +143,24 @@ async def wake_contended(store: Store, declared: Declared) -> None:
 
 
 async def wake_awaited(store: Store, declared: Declared) -> None:
-    """Look at every budget with a waiting run: a period may have ended, or the config changed."""
+    """Only these budgets gain room with no write: a day or a month ends, or the config changes."""
     for row in await store.fetch(_AWAITED):
-        await _wake(store, row, declared)
+        if row["needed"] <= _room(row, declared, row["used"]):
+            await _wake(store, row, declared)
+
+
+async def _needs(fetch: Fetch, budget_id: str) -> tuple[int | None, int | None]:
+    """The least room that any run waits for, and the most that one does which waits for reservations."""
+    [(*least, most)] = await fetch(_NEEDS, budget=budget_id)
+    return min((amount for amount in least if amount is not None), default=None), most
 
 
 async def _wake(store: Store, row: Record, declared: Declared) -> None:
     """Wake as many runs as fit, and those that waited for reservations and now never will fit."""
-    room = _room(row, declared, row["used"])
-    [(in_flight,)] = await store.fetch(IN_FLIGHT, id=row["id"])
-    ever, woke = room + int(in_flight), False
-    while True:
+    room, woke = _room(row, declared, row["used"]), False
+    least, most = await _needs(store.fetch, row["id"])
+    ever = room + (0 if most is None else await in_flight(store.fetch, row["id"], enough=most - room))
+    while least is not None and (least <= room or (most is not None and most > ever)):
         chosen = []
         for wait in await store.fetch(_MOVABLE, budget=row["id"], room=room, ever=ever):
             if wait["amount"] <= room:
@@ -152,14 +171,16 @@ async def _wake(store: Store, row: Record, declared: Declared) -> None:
         if not chosen:
             break
         await wake_found(store, chosen)
-        woke = True
+        woke, (least, most) = True, await _needs(store.fetch, row["id"])
 
     async def mark(tx: Transaction) -> None:
         # Under the lock, since a run may have parked, or the cap been raised, since `row` was read.
-        [fresh], budget = await tx.fetch(_BY_ID, budget=row["id"]), tx.budgets[row["id"]]
-        left = _room(fresh, declared, budget.used)
-        # Those just woken have not reserved yet, and calls in flight may leave room when they settle.
-        budget.contended = woke or bool(await tx.fetch(_STILL_CONTENDED, budget=row["id"], room=left))
+        for fresh in await tx.fetch(_BY_ID, budget=row["id"]):
+            budget = tx.budgets[row["id"]]
+            budget.needed, most = await _needs(tx.fetch, row["id"])
+            fits = budget.needed is not None and budget.needed <= _room(fresh, declared, budget.used)
+            # Those just woken have not reserved yet, and a call in flight may be cut off with no word to the budget.
+            budget.contended = woke or fits or most is not None
 
-    if woke != bool(row["contended"]) and (woke or not in_flight):
+    if not (row["contended"] and (woke or most is not None)):
         await store.write(mark, budgets=[Ref(row["id"])])

@@ -65,7 +65,7 @@ _ONE_WAIT_PER_CAUSE = Query(
     .where(
         wait_rows.c.id.in_(
             select(func.min(_own.c.id))
-            .join_from(runs, _own, (_own.c.path == runs.c.path) & _own.c.outcome.is_(None))
+            .join_from(runs, _own, (_own.c.run_id == runs.c.id) & _own.c.outcome.is_(None))
             .where(runs.c.batch_id == bindparam("batch"), runs.c.finished_at.is_(None))
             .group_by(_own.c.kind, case((_own.c.detail.is_not(None), _own.c.subject)))
         )

@@ -9,7 +9,7 @@ from sqlalchemy import Integer, bindparam, delete, func, or_, select, update
 from covey.ids import new_id
 from covey.store.database import Record
 from covey.store.economy.calls import HEAD, RUN_GOES_ON
-from covey.store.sql import DatabaseTime, Query, among, insert_into
+from covey.store.sql import DatabaseTime, Query, among, insert_into, word
 from covey.store.store import Store
 from covey.store.tables import batched_calls as calls
 from covey.store.tables import provider_batches as jobs
@@ -32,7 +32,7 @@ _LANES = Query(
         func.min(calls.c.created_at).label("oldest"),
         func.max(calls.c.created_at).label("newest"),
     )
-    .where(*_unsent, _ready)
+    .where(calls.c.lane > word(""), *_unsent, _ready)
     .group_by(*calls.c["lane", "model"])
 )
 _IN_LANE = Query(

@@ -9,10 +9,10 @@ from sqlalchemy import BigInteger, Double, bindparam, func, select, union_all
 from covey.money import from_nanos
 from covey.store.batches.state import Phase
 from covey.store.costs import sum_ledger
-from covey.store.rollups import DAY, HOUR, MINUTE, endings, later_of, mark_of, start_of
 from covey.store.sql import Query, word
 from covey.store.state import HELD
 from covey.store.store import Store
+from covey.store.sums import DAY, HOUR, MINUTE, endings, later_of, mark_of, start_of
 from covey.store.tables import batches, runs
 from covey.types import RunStatus
 from covey.types.insights import Overview, QueueBacklog, Window

@@ -35,7 +35,7 @@ _AWAKE_SINCE = Query(select(func.min(workers.c.started_at)).where(workers.c.expi
 _UNFINISHED = Query(
     select(runs.c.schedule_id, runs.c.path, runs.c.status, firings.c.trigger, waits.c.kind)
     .select_from(
-        runs.outerjoin(waits, (waits.c.path == runs.c.path) & waits.c.outcome.is_(None)).outerjoin(
+        runs.outerjoin(waits, (waits.c.run_id == runs.c.id) & waits.c.outcome.is_(None)).outerjoin(
             firings, (firings.c.schedule_id == runs.c.schedule_id) & (firings.c.scheduled_at == runs.c.scheduled_at)
         )
     )

@@ -16,6 +16,7 @@ class BatchRow(Row, table=True):
         partial("batches_by_key", "tenant", "idempotency_key", where="idempotency_key IS NOT NULL", unique=True),
         partial("batches_by_content", "tenant", "fingerprint", where="fingerprint IS NOT NULL", unique=True),
         partial("batches_by_later", "tenant", "later_fingerprint", where="later_fingerprint IS NOT NULL"),
+        partial("batches_by_age", "tenant", "finished_at", where="finished_at IS NOT NULL"),
         partial("batches_open", "id", where="finished_at IS NULL"),
     )
 

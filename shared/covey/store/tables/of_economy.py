@@ -10,7 +10,8 @@ class BatchedCallRow(Row, table=True):
 
     __tablename__ = "batched_calls"
     __table_args__ = (
-        partial("batched_calls_unsent", "lane", "id", where="job_id IS NULL AND result IS NULL"),
+        partial("batched_calls_unsent", "lane", "id", where="job_id IS NULL AND result IS NULL", only_by="lane"),
+        partial("batched_calls_answered", "run_id", where="result IS NOT NULL"),
         Index("batched_calls_by_job", "job_id", "id"),
     )
 
@@ -40,7 +41,7 @@ class ProviderBatchRow(Row, table=True):
     """Stored before the provider hears of it, and kept a while after it ends, so that it is taken for no other."""
 
     __tablename__ = "provider_batches"
-    __table_args__ = (partial("provider_batches_due", "due_at", where="due_at IS NOT NULL"),)
+    __table_args__ = (Index("provider_batches_due", "due_at", "created_at"),)
 
     id: str = column(KEY, key=True)
     model: str = column(KEY)

@@ -17,7 +17,6 @@ class LedgerRow(Row, table=True):
     run_id: str = column(KEY, key=True)
     epoch: int = Field(primary_key=True)
     number: int = Field(primary_key=True)
-    path: str = column(KEY)
     tenant: str = column(KEY)
     user_id: str | None = column(KEY)
     agent: str = column(KEY)
@@ -25,7 +24,6 @@ class LedgerRow(Row, table=True):
     batch_id: str | None = column(KEY)
     schedule_id: str | None = column(KEY)
     at: float = column(Double)
-    day: str = column(KEY)
     status: str = column(KEY)
     cost: int | None = column(BigInteger)
     # With `cost`, these add up to the list price.
@@ -45,6 +43,8 @@ class BudgetRow(Row, table=True):
     __table_args__ = (
         partial("budgets_contended", "id", where="contended IS TRUE"),
         partial("budgets_of_periods", "tenant", "ends_at", where="ends_at IS NOT NULL"),
+        partial("budgets_by_end", "ends_at", where="ends_at IS NOT NULL"),
+        partial("budgets_awaited", "needed", where="needed IS NOT NULL AND ends_at IS NOT NULL"),
     )
 
     id: str = column(KEY, key=True)
@@ -54,6 +54,8 @@ class BudgetRow(Row, table=True):
     used: int = column(BigInteger)
     # Runs may be waiting that it has room for.
     contended: bool
+    # The least room that a waiting run needed when the budget was last found not to be contended.
+    needed: int | None = column(BigInteger)
     # How often `used` has been corrected from the ledger.
     audits: int
     # These four are None for the budget of a run tree, a batch or a schedule.

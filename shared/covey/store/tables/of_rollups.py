@@ -1,10 +1,10 @@
 """Running sums for reports, and the indexes that only people's questions need."""
 
-from sqlalchemy import BigInteger, Double, Index, text
+from sqlalchemy import BigInteger, Double, Index
 from sqlmodel import Field
 
 from covey.store.tables import of_runs
-from covey.store.tables.base import KEY, Row, column
+from covey.store.tables.base import KEY, Row, column, partial
 
 
 class MarkRow(Row, table=True):
@@ -35,6 +35,8 @@ class SpendRow(Row, table=True):
     model_calls: int = column(BigInteger)
     unknown_costs: int = column(BigInteger)
     cost: int = column(BigInteger)
+    # Against budgets, a call of unknown cost counts with its reservation.
+    counted: int = column(BigInteger)
     saved_by_batching: int = column(BigInteger)
     saved_by_caching: int = column(BigInteger)
     input_tokens: int = column(BigInteger)
@@ -47,10 +49,12 @@ class StragglerRow(Row, table=True):
     """A ledger row behind the mark that is in no sum yet, because its cost may still change."""
 
     __tablename__ = "rollup_stragglers"
+    __table_args__ = (Index("rollup_stragglers_by_tenant", "tenant"),)
 
     run_id: str = column(KEY, key=True)
     epoch: int = Field(primary_key=True)
     number: int = Field(primary_key=True)
+    tenant: str = column(KEY)
 
 
 class EndingRow(Row, table=True):
@@ -65,9 +69,9 @@ class EndingRow(Row, table=True):
     runs: int = column(BigInteger)
 
 
-def _index_runs(name: str, *columns: str, where: str) -> None:
+def _index_runs(name: str, *columns: str, where: str, only_by: str | None = None) -> None:
     runs = Row.metadata.tables[of_runs.RunRow.__tablename__]
-    Index(name, *runs.c[*columns], postgresql_where=text(where), sqlite_where=text(where))
+    partial(name, *runs.c[*columns], where=where, only_by=only_by)
 
 
 # Every state of a run that an index covers costs a write, so each covers as few as it can.
@@ -81,4 +85,5 @@ for _name, _statuses in (
     ("runs_under_way", ("held", "queued", "running", "waiting")),
     ("runs_unsuccessful", ("failed", "timed_out", "cancelled")),
 ):
-    _index_runs(_name, "tenant", "status", "id", where=" OR ".join(f"status = '{each}'" for each in _statuses))
+    _where = " OR ".join(f"status = '{each}'" for each in _statuses)
+    _index_runs(_name, "tenant", "status", "id", where=_where, only_by="tenant")

@@ -10,7 +10,7 @@ class SessionRow(Row, table=True):
     __tablename__ = "sessions"
     __table_args__ = (
         Index("sessions_by_tenant", "tenant", "id"),
-        Index("sessions_by_age", "source", "tenant", "updated_at"),
+        Index("sessions_by_age", "source", "tenant", "pinned", "updated_at"),
         partial("sessions_by_user", "tenant", "user_id", "id", where="user_id IS NOT NULL"),
         partial("sessions_by_key", "tenant", "idempotency_key", where="idempotency_key IS NOT NULL", unique=True),
     )
@@ -73,7 +73,7 @@ class FiringRow(Row, table=True):
     __tablename__ = "firings"
     __table_args__ = (
         partial("firings_queued", "schedule_id", "scheduled_at", where="status = 'queued'"),
-        Index("firings_by_age", "scheduled_at"),
+        partial("firings_by_age", "scheduled_at", where="status != 'queued' AND status != 'started'"),
     )
 
     schedule_id: str = column(KEY, key=True)

@@ -34,6 +34,7 @@ class NoticeRow(Row, table=True):
     """An event that is not to be raised again before a time."""
 
     __tablename__ = "notices"
+    __table_args__ = (Index("notices_by_end", "until"),)
 
     key: str = column(KEY, key=True)
     until: float = column(Double)
