@@ -19,7 +19,7 @@ from covey.templates import Template
 from covey.text import digest_of, dump
 from covey.types import RunRequest
 
-_IDENTITY = {"input", "agent", "model", "user", "output_schema", "goal", "files", "metadata"}
+_IDENTITY = {"input", "agent", "model", "user", "accounts", "output_schema", "goal", "files", "metadata"}
 
 
 class Plan(Pinned):
