@@ -88,13 +88,15 @@ def upgrade() -> None:
         sa.Column("body", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index("batched_calls_answered", "batched_calls", ["run_id"], unique=False, **_where("result IS NOT NULL"))
     op.create_index("batched_calls_by_job", "batched_calls", ["job_id", "id"], unique=False)
     op.create_index(
         "batched_calls_unsent",
         "batched_calls",
         ["lane", "id"],
         unique=False,
-        **_where("job_id IS NULL AND result IS NULL"),
+        postgresql_where=sa.text("(job_id IS NULL AND result IS NULL) AND lane IS NOT NULL"),
+        sqlite_where=sa.text("job_id IS NULL AND result IS NULL"),
     )
     op.create_table(
         "batches",
@@ -145,6 +147,9 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index(
+        "batches_by_age", "batches", ["tenant", "finished_at"], unique=False, **_where("finished_at IS NOT NULL")
+    )
+    op.create_index(
         "batches_by_content", "batches", ["tenant", "fingerprint"], unique=True, **_where("fingerprint IS NOT NULL")
     )
     op.create_index(
@@ -166,6 +171,7 @@ def upgrade() -> None:
         sa.Column("cap", sa.BigInteger(), nullable=True),
         sa.Column("used", sa.BigInteger(), nullable=False),
         sa.Column("contended", sa.Boolean(), nullable=False),
+        sa.Column("needed", sa.BigInteger(), nullable=True),
         sa.Column("audits", sa.Integer(), nullable=False),
         sa.Column("name", KEY, nullable=True),
         sa.Column("user_id", KEY, nullable=True),
@@ -173,6 +179,10 @@ def upgrade() -> None:
         sa.Column("ends_at", sa.Double(), nullable=True),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index(
+        "budgets_awaited", "budgets", ["needed"], unique=False, **_where("needed IS NOT NULL AND ends_at IS NOT NULL")
+    )
+    op.create_index("budgets_by_end", "budgets", ["ends_at"], unique=False, **_where("ends_at IS NOT NULL"))
     op.create_index("budgets_contended", "budgets", ["id"], unique=False, **_where("contended IS TRUE"))
     op.create_index(
         "budgets_of_periods", "budgets", ["tenant", "ends_at"], unique=False, **_where("ends_at IS NOT NULL")
@@ -250,7 +260,13 @@ def upgrade() -> None:
         sa.Column("run_id", KEY, nullable=True),
         sa.PrimaryKeyConstraint("schedule_id", "scheduled_at"),
     )
-    op.create_index("firings_by_age", "firings", ["scheduled_at"], unique=False)
+    op.create_index(
+        "firings_by_age",
+        "firings",
+        ["scheduled_at"],
+        unique=False,
+        **_where("status != 'queued' AND status != 'started'"),
+    )
     op.create_index(
         "firings_queued", "firings", ["schedule_id", "scheduled_at"], unique=False, **_where("status = 'queued'")
     )
@@ -275,7 +291,6 @@ def upgrade() -> None:
         sa.Column("run_id", KEY, nullable=False),
         sa.Column("epoch", sa.Integer(), nullable=False),
         sa.Column("number", sa.Integer(), nullable=False),
-        sa.Column("path", KEY, nullable=False),
         sa.Column("tenant", KEY, nullable=False),
         sa.Column("user_id", KEY, nullable=True),
         sa.Column("agent", KEY, nullable=False),
@@ -283,7 +298,6 @@ def upgrade() -> None:
         sa.Column("batch_id", KEY, nullable=True),
         sa.Column("schedule_id", KEY, nullable=True),
         sa.Column("at", sa.Double(), nullable=False),
-        sa.Column("day", KEY, nullable=False),
         sa.Column("status", KEY, nullable=False),
         sa.Column("cost", sa.BigInteger(), nullable=True),
         sa.Column("saved_by_batching", sa.BigInteger(), nullable=False),
@@ -309,6 +323,7 @@ def upgrade() -> None:
         sa.Column("until", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("key"),
     )
+    op.create_index("notices_by_end", "notices", ["until"], unique=False)
     op.create_table(
         "outputs",
         sa.Column("call_id", KEY, nullable=False),
@@ -342,9 +357,7 @@ def upgrade() -> None:
         sa.Column("poll_at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index(
-        "provider_batches_due", "provider_batches", ["due_at"], unique=False, **_where("due_at IS NOT NULL")
-    )
+    op.create_index("provider_batches_due", "provider_batches", ["due_at", "created_at"], unique=False)
     op.create_table(
         "rollup_endings",
         sa.Column("tenant", KEY, nullable=False),
@@ -374,6 +387,7 @@ def upgrade() -> None:
         sa.Column("model_calls", sa.BigInteger(), nullable=False),
         sa.Column("unknown_costs", sa.BigInteger(), nullable=False),
         sa.Column("cost", sa.BigInteger(), nullable=False),
+        sa.Column("counted", sa.BigInteger(), nullable=False),
         sa.Column("saved_by_batching", sa.BigInteger(), nullable=False),
         sa.Column("saved_by_caching", sa.BigInteger(), nullable=False),
         sa.Column("input_tokens", sa.BigInteger(), nullable=False),
@@ -388,8 +402,10 @@ def upgrade() -> None:
         sa.Column("run_id", KEY, nullable=False),
         sa.Column("epoch", sa.Integer(), nullable=False),
         sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("tenant", KEY, nullable=False),
         sa.PrimaryKeyConstraint("run_id", "epoch", "number"),
     )
+    op.create_index("rollup_stragglers_by_tenant", "rollup_stragglers", ["tenant"], unique=False)
     op.create_table(
         "run_groups",
         sa.Column("id", KEY, nullable=False),
@@ -550,14 +566,20 @@ def upgrade() -> None:
         "runs",
         ["tenant", "status", "id"],
         unique=False,
-        **_where("status = 'held' OR status = 'queued' OR status = 'running' OR status = 'waiting'"),
+        postgresql_where=sa.text(
+            "(status = 'held' OR status = 'queued' OR status = 'running' OR status = 'waiting') AND tenant IS NOT NULL"
+        ),
+        sqlite_where=sa.text("status = 'held' OR status = 'queued' OR status = 'running' OR status = 'waiting'"),
     )
     op.create_index(
         "runs_unsuccessful",
         "runs",
         ["tenant", "status", "id"],
         unique=False,
-        **_where("status = 'failed' OR status = 'timed_out' OR status = 'cancelled'"),
+        postgresql_where=sa.text(
+            "(status = 'failed' OR status = 'timed_out' OR status = 'cancelled') AND tenant IS NOT NULL"
+        ),
+        sqlite_where=sa.text("status = 'failed' OR status = 'timed_out' OR status = 'cancelled'"),
     )
     op.create_table(
         "schedules",
@@ -621,7 +643,7 @@ def upgrade() -> None:
         sa.Column("request_digest", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index("sessions_by_age", "sessions", ["source", "tenant", "updated_at"], unique=False)
+    op.create_index("sessions_by_age", "sessions", ["source", "tenant", "pinned", "updated_at"], unique=False)
     op.create_index(
         "sessions_by_key",
         "sessions",
