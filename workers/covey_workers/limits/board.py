@@ -1,4 +1,4 @@
-"""Keeps a model's traffic where every worker can change it: in Redis, by compare-and-set, or in this process."""
+"""Keeps a model's timeline where every worker can change it: in Redis, by compare-and-set, or in this process."""
 
 import asyncio
 import logging
@@ -13,14 +13,14 @@ from redis import RedisError
 from covey.batching import Batcher
 from covey.redaction import describe
 from covey.signals import RedisSignals, Signals
-from covey_workers.limits.traffic import HOLD_SECONDS, Traffic
+from covey_workers.limits.timeline import HOLD_SECONDS, Timeline
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Change = Callable[[Traffic, float], T]
+Change = Callable[[Timeline, float], T]
 
-_FORM = TypeAdapter(Traffic)
+_FORM = TypeAdapter(Timeline)
 # A missing key takes any writer's copy, which is how the state outlives a Redis that has lost everything.
 _SWAP = """
 local version, time = redis.call('HGET', KEYS[1], 'version'), redis.call('TIME')
@@ -35,11 +35,11 @@ return {time[1], time[2], ARGV[2], false}
 
 class Board:
     def __init__(self, signals: Signals, model: str, worker_id: str) -> None:
-        self.traffic = Traffic()
+        self.timeline = Timeline()
         """As last seen."""
         self.own_calls: dict[str, int] = {}
         self.worker_id = worker_id
-        self._swap = signals.script(_SWAP, f"traffic:{model}") if isinstance(signals, RedisSignals) else None
+        self._swap = signals.script(_SWAP, f"timeline:{model}") if isinstance(signals, RedisSignals) else None
         self._version: str | bytes = ""
         self._clock_error = self._alone_until = 0.0
         self._changes: Batcher[Change[Any], Any] = Batcher(self._apply)
@@ -49,24 +49,24 @@ class Board:
         return time.time() + self._clock_error
 
     def change(self, change: Change[T]) -> asyncio.Future[T]:
-        """`change` may be called more than once, each time with newer traffic."""
+        """`change` may be called more than once, each time with a newer timeline."""
         return self._changes.submit(change)
 
     async def _apply(self, changes: list[Change[Any]]) -> list[Any]:
         while True:
-            traffic, now = self.traffic, self.now()
-            traffic.in_flight[self.worker_id] = (now + HOLD_SECONDS, dict(self.own_calls))
-            traffic.tidy(now)
-            results = [change(traffic, now) for change in changes]
+            timeline, now = self.timeline, self.now()
+            timeline.in_flight[self.worker_id] = (now + HOLD_SECONDS, dict(self.own_calls))
+            timeline.tidy(now)
+            results = [change(timeline, now) for change in changes]
             if await self._publish():
-                self.own_calls = traffic.in_flight.get(self.worker_id, (0, {}))[1]
+                self.own_calls = timeline.in_flight.get(self.worker_id, (0, {}))[1]
                 return results
 
     async def _publish(self) -> bool:
         if self._swap is None or time.monotonic() < self._alone_until:
             return True
         try:
-            reply = await self._swap(self._version, secrets.token_hex(8), _FORM.dump_json(self.traffic))
+            reply = await self._swap(self._version, secrets.token_hex(8), _FORM.dump_json(self.timeline))
         except (RedisError, OSError) as error:
             log.warning("Each worker keeps the rate limits on its own until Redis is back: %s", describe(error))
             self._alone_until = time.monotonic() + 5
@@ -74,5 +74,5 @@ class Board:
         seconds, microseconds, self._version, newer = reply
         self._clock_error = int(seconds) + int(microseconds) / 1e6 - time.time()
         if newer:
-            self.traffic = _FORM.validate_json(newer)
+            self.timeline = _FORM.validate_json(newer)
         return not newer

@@ -15,7 +15,8 @@ from covey.signals import Topic
 from covey.store import deferrals
 from covey.text import dump
 from covey_workers.limits.board import Board
-from covey_workers.limits.traffic import LONGEST_SLEEP, Ask, Full, Go, Later, Limits, Line, Report, Standing, Traffic
+from covey_workers.limits.timeline import Timeline
+from covey_workers.limits.traffic import LONGEST_SLEEP, Ask, Full, Go, Later, Limits, Line, Report, Standing
 
 Permit = Callable[[Report], None]
 """Call it once, when the call is over."""
@@ -36,7 +37,7 @@ class Gate:
 
     @property
     def open(self) -> bool:
-        return not (any(self.limits) or self.board.traffic.brake or time.time() < self.look_until)
+        return not (any(self.limits) or self.board.timeline.brake or time.time() < self.look_until)
 
     def passage(self) -> Permit:
         """Through the open gate."""
@@ -45,9 +46,12 @@ class Gate:
         def settle(report: Report) -> None:
             if report.pause is not None:
                 pause = self._pause(report.pause)
-                self.board.change(lambda traffic, now: traffic.slow_down(sent_at, pause, now))
+                self.board.change(lambda timeline, now: timeline.slow_down(Go(0, sent_at), pause, now))
 
         return settle
+
+    def line(self, name: str) -> asyncio.Lock:
+        return self._lines.setdefault(name, asyncio.Lock())
 
     async def enter(self, ask: Ask, *, due: bool) -> tuple[Permit, float] | Later:
         """A permit and how soon it holds, or when to come back. `due`: the run has done as it was last told."""
@@ -55,7 +59,7 @@ class Gate:
         if isinstance(verdict, Full):
             with suppress(TimeoutError):
                 # Only the first in each line asks, however long the line.
-                async with asyncio.timeout(LONGEST_SLEEP), self._lines.setdefault(ask.flow, asyncio.Lock()):
+                async with asyncio.timeout(LONGEST_SLEEP), self.line(ask.flow):
                     while isinstance(verdict := await self._ask(ask, Standing.DUE), Full):
                         await self._until_a_call_ends()
         while isinstance(verdict, Full):
@@ -64,7 +68,7 @@ class Gate:
 
     async def _ask(self, ask: Ask, standing: Standing) -> Go | Later | Full:
         answer = self.board.change(
-            lambda traffic, now: traffic.ask(self.limits, self.board.worker_id, ask, standing, now)
+            lambda timeline, now: timeline.ask(self.limits, self.board.worker_id, ask, standing, now)
         )
         try:
             return await asyncio.shield(answer)
@@ -84,10 +88,10 @@ class Gate:
         def settle(report: Report) -> None:
             if report.pause is not None:
                 report = report._replace(pause=self._pause(report.pause))
-            elif not (self.limits.tpm or self.limits.max_concurrency):
+            elif not (self.limits.tpm or self.limits.max_concurrency or (go.number and report.tokens == (0, 0))):
                 return
             self.board.change(
-                lambda traffic, now: traffic.settle(self.limits, self.board.worker_id, ask, go, report, now)
+                lambda timeline, now: timeline.settle(self.limits, self.board.worker_id, ask, go, report, now)
             )
             self._ended.set()
             self._ended.clear()
@@ -127,7 +131,7 @@ class Gates:
         for subject, length, last_at in await deferrals.read_lines(self._backend.store):
             model, flow, tenant, weight = from_json(subject.removeprefix(deferrals.PREFIX))
             lines[model][subject] = Line(flow, tenant, weight, length, last_at - time.time())
-        expecting = (name for name, gate in self._gates.items() if gate.board.traffic.flows)
+        expecting = (name for name, gate in self._gates.items() if gate.board.timeline.flows)
         for model in {*lines, *expecting}:
             gate = self.of(model)
             spacings = await gate.board.change(partial(_close_up, gate.limits, list(lines[model].values())))
@@ -148,5 +152,5 @@ def line_of(model: str, ask: Ask) -> str:
     return deferrals.PREFIX + dump([model, ask.flow, ask.tenant, ask.weight])
 
 
-def _close_up(limits: Limits, lines: list[Line], traffic: Traffic, now: float) -> dict[str, float]:
-    return traffic.close_up(limits, lines, now)
+def _close_up(limits: Limits, lines: list[Line], timeline: Timeline, now: float) -> dict[str, float]:
+    return timeline.close_up(limits, lines, now)
