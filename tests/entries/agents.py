@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from pydantic_ai import Agent, BinaryContent, ModelRetry, RunContext, ToolReturn
 from pydantic_ai.direct import model_request
 from pydantic_ai.exceptions import ModelHTTPError
-from pydantic_ai.messages import ModelRequest
+from pydantic_ai.messages import ModelRequest, ModelResponse
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
@@ -19,6 +19,10 @@ def own(name):
     return OpenAIChatModel(name, provider=OpenAIProvider(base_url=os.environ["MODEL_URL"], api_key="none"))
 
 
+def is_evasive(reply: ModelResponse) -> bool:
+    return reply.text == "No comment."
+
+
 class Report(BaseModel):
     seen: list[str]
 
@@ -26,7 +30,7 @@ class Report(BaseModel):
 helper = Agent(own("spare"), instructions="You help.")
 researcher = Agent(own("main"), output_type=Report, instructions="You research.")
 modelless = Agent(system_prompt="You chat.")
-wary = Agent(FallbackModel(own("main"), own("spare"), fallback_on=(ModelHTTPError,)))
+wary = Agent(FallbackModel(own("main"), own("spare"), fallback_on=(ModelHTTPError, is_evasive)))
 stranger = Agent(own("unknown"))
 
 

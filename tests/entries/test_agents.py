@@ -118,8 +118,9 @@ def test_an_idempotent_tool_parks_in_its_delegate_and_pays_once(covey, model):
     assert (len(covey.events(run, "run.waiting")), run.cost_usd) == (1, bill(model))
 
 
-def test_each_model_of_a_fallback_model_is_priced_and_only_the_last_is_retried(covey, model):
-    model.script = lambda request: Failure(503) if request.body["model"] == "main" else "ok"
+@pytest.mark.parametrize("first", [Failure(503), "No comment."])
+def test_each_model_of_a_fallback_model_is_priced_and_only_the_last_is_retried(covey, model, first):
+    model.script = lambda request: first if request.body["model"] == "main" else "ok"
     run = covey.client.run("go", agent="wary", budget_usd=10)
     assert (run.error, [request.body["model"] for request in model.requests]) == (None, ["main", "spare"])
     assert (run.cost_usd, run.cost_complete) == (bill(model), True)

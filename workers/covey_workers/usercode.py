@@ -56,6 +56,11 @@ async def _in_thread(function: Callable[[], Any]) -> Any:
             abandoned_threads.discard(ended)
 
 
+def first_of(error: BaseException) -> BaseException:
+    """Of a group, however deep."""
+    return first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
 def as_text(value: Any) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="replace")

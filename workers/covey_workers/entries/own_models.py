@@ -3,11 +3,12 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
 from pydantic_ai import RunContext
-from pydantic_ai.exceptions import ModelAPIError
+from pydantic_ai.exceptions import FallbackExceptionGroup, ModelAPIError
 from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import CompletedStreamedResponse, Model, ModelRequestParameters, StreamedResponse
 from pydantic_ai.models.fallback import FallbackModel
@@ -38,13 +39,11 @@ def durable(model: Model, flow: Flow, models: ModelCaller, agent_key: str, *, is
     """Each model of a `FallbackModel` on its own, since each has its own limits and price."""
     if not isinstance(model, FallbackModel):
         return _DurableModel(model, flow, models, agent_key, is_last)
-    *first, last = model.models
-    members = [durable(member, flow, models, agent_key, is_last=False) for member in first]
-    chain = FallbackModel(*members, durable(last, flow, models, agent_key, is_last=is_last))
-    # The journal does not keep the exceptions that its `fallback_on` names.
-    handlers = [*model._predicates.exception_handlers, *chain._predicates.exception_handlers]
-    chain._predicates = replace(model._predicates, exception_handlers=handlers)
-    return chain
+    # A copy for each keeps what `fallback_on` says of replies. The journal does not keep the exceptions that it names.
+    members = [copy(model) for _ in model.models]
+    for member, own in zip(members, model.models, strict=True):
+        member.models = [durable(own, flow, models, agent_key, is_last=is_last and member is members[-1])]
+    return FallbackModel(*members, fallback_on=(ModelAPIError, FallbackExceptionGroup))
 
 
 class _DurableModel(WrapperModel):

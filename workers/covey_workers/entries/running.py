@@ -23,7 +23,7 @@ from covey_workers.entries.own_models import ModelGaveUp
 from covey_workers.models.caller import ModelCaller
 from covey_workers.outcomes import Failed, Finished, Outcome
 from covey_workers.stretch import Stretch
-from covey_workers.usercode import as_text
+from covey_workers.usercode import as_text, first_of
 
 _LIBRARIES = (*(str(Path(each.__file__ or "").parent) for each in (covey, covey_workers)), sys.prefix, sys.base_prefix)
 
@@ -45,7 +45,7 @@ async def run_entry(stretch: Stretch, models: ModelCaller, draining: asyncio.Eve
         return ended
     if error := ended.exception():
         stretch.record(EntryEnded(None, " ".join(steps_that_raised(error))))
-        return _failure(error)
+        return _failure(first_of(error))
     output, schema = ended.result(), stretch.agent.output_schema
     if schema is not None and stretch.agent.check_output and (problems := violations(schema, output)):
         return Failed("invalid_output", diagnostic(f"The output does not match output_schema: {'; '.join(problems)}"))
@@ -55,8 +55,6 @@ async def run_entry(stretch: Stretch, models: ModelCaller, draining: asyncio.Eve
 
 
 def _failure(error: BaseException) -> Failed:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
     if isinstance(error, ModelGaveUp):
         return Failed(error.failure_code, error.message)
     frames = [

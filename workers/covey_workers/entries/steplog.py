@@ -13,6 +13,8 @@ class StepLog:
         """What a replay must do again, in this order."""
         self.fatal: str | None = None
         """The keys of the step whose error ended the run, and of those inside it that the error came through."""
+        self.model_calls: set[str] = set()
+        """Those that have not finished."""
         self.retries: Counter[str] = Counter()
         self._aside: dict[tuple[str, type], StepStarted | StepFinished] = {}
 
@@ -21,7 +23,10 @@ class StepLog:
         self._aside.pop((step.key, type(step)), None)
         if isinstance(step, StepStarted):
             self.started[step.key] = step
+            if step.what == "model":
+                self.model_calls.add(step.key)
         else:
+            self.model_calls.discard(step.key)
             self.finished[step.key] = step
 
     def order_in(self, scope: str) -> list[StepStarted | StepFinished]:
