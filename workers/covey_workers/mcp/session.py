@@ -14,6 +14,7 @@ from mcp import types as mcp_types
 from covey_workers.mcp.delivery import Delivery, WatchedWrites, current
 from covey_workers.mcp.results import is_repeatable
 from covey_workers.remote.source import CATALOGUE_SECONDS, MAX_TOOLS, Catalogue, Offer
+from covey_workers.usercode import first_of
 
 _ME = mcp_types.Implementation(name="covey", version=version("covey"))
 
@@ -96,7 +97,7 @@ class Session:
                 listening.cancel()
                 asyncio.get_running_loop().call_later(10, self.task.cancel)  # A server may never answer the goodbye.
         except Exception as error:
-            failure = _leaf(error)
+            failure = first_of(error)
         finally:
             if not self._client.done():
                 self._client.set_exception(failure)
@@ -129,9 +130,3 @@ class Session:
                         self.forget_catalogue()
             await asyncio.sleep(5)
             self.forget_catalogue()  # Nothing that was missed meanwhile is sent again.
-
-
-def _leaf(error: BaseException) -> BaseException:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return error

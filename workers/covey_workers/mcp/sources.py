@@ -48,7 +48,7 @@ class McpSource:
 
     async def require_consent(self, stretch: Stretch, call: Call, tool: Offer | None) -> None:
         async with self._acting_for(stretch) as owner:
-            await self.server.require_token(owner)
+            await self.server.access.require_token(owner)
 
     @asynccontextmanager
     async def _acting_for(self, stretch: Stretch) -> AsyncIterator[Owner]:
@@ -65,7 +65,7 @@ class McpSource:
             wants_more = challenge and challenge.insufficient_scope
             scopes = configured if configured and not wants_more else params.get("scope", "").split()
             ask = Ask(owner.account, self.name, scopes, params)
-            raise NeedsConsent(self.server.connection_of(owner), refused.generation, ask) from None
+            raise NeedsConsent(self.server.access.connection_of(owner), refused.generation, ask) from None
 
     async def _bind(self, stretch: Stretch, owner: Owner) -> str | None:
         """The account that was named, else the only one, else the one that a person chose. None if there is none."""
@@ -74,10 +74,12 @@ class McpSource:
             return bound
         if (answer := history.answers.get(choice_subject(self.name))) and answer.action == "answer":
             accounts = [answer.value]
-        elif not (accounts := await self.server.accounts_of(owner)):
+        elif not (accounts := await self.server.access.accounts_of(owner)):
             return None
         if len(accounts) > 1:
-            raise NeedsChoice({name: await self.server.identity_of(owner._replace(account=name)) for name in accounts})
+            raise NeedsChoice(
+                {name: await self.server.access.identity_of(owner._replace(account=name)) for name in accounts}
+            )
         if self.name not in history.accounts:  # Another call of this turn may have been first.
             stretch.record(AccountBound(self.name, accounts[0]))
         return history.accounts[self.name]
@@ -109,7 +111,7 @@ class Sources:
             server = self.server(name)
         except CoveyError as error:
             return await report(self._backend.store, name, owner, error, number)
-        if (accounts := await server.accounts_of(owner)) and DEFAULT_ACCOUNT not in accounts:
+        if (accounts := await server.access.accounts_of(owner)) and DEFAULT_ACCOUNT not in accounts:
             owner = owner._replace(account=accounts[0])
         with suppress(Challenged, ServerDown):  # It has reported them.
             await server.probe(owner, number)
