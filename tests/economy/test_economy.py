@@ -179,6 +179,13 @@ def test_a_lost_answer_to_a_submission_finds_its_batch_among_others(covey, provi
         assert (batch.counts["succeeded"], batch.cost_usd, len(provider.bills)) == (2, provider.usd, 2), name
 
 
+def test_a_google_batch_with_no_results_goes_again_and_one_whose_download_failed_does_not(covey, providers):
+    google, answers, faults = providers["google"], ["ok", EXPIRED], {"results": web.Response(status=400)}
+    google.script, google.intercept = lambda *_: answers.pop(), lambda phase: faults.pop(phase, None)
+    run = covey.client.run("go", model="google", economy=True)
+    assert (run.output, faults, len(google.jobs), run.cost_usd) == ("ok", {}, 2, google.usd)
+
+
 def test_refused_submissions_go_again_or_say_why(covey, providers):
     def once(**answers):
         return lambda phase: answers.pop(phase, None)

@@ -9,8 +9,7 @@ from functools import partial
 from typing import Any
 
 from pydantic import TypeAdapter
-from pydantic_ai.exceptions import UserError
-from pydantic_ai.models._batch_codec import BatchJobError
+from pydantic_ai.exceptions import ModelHTTPError, UserError
 from pydantic_ai.models.batch import Batch, BatchResult, EncodedBatchRequest
 
 from covey.errors import ConfigError
@@ -19,7 +18,7 @@ from covey.store.database import Record
 from covey.store.economy import calls, jobs
 from covey.store.economy.calls import CHUNK, Ending
 from covey.store.store import Store, outlasting
-from covey_workers.economy.listing import batches_between
+from covey_workers.economy.listing import batches_between, failed_as_a_whole
 from covey_workers.economy.results import ASK_AGAIN, UNRUN, ending_of, failed
 from covey_workers.models.catalog import Endpoint
 from covey_workers.models.failures import Failure, classify
@@ -130,7 +129,9 @@ class Job:
             return
         try:
             results = {result.custom_id: result for result in await endpoint.model.batch_results(handle)}
-        except BatchJobError as error:
+        except ModelHTTPError as error:
+            if not await failed_as_a_whole(endpoint.model, handle.id):
+                raise
             missing = missing if error.status_code in (499, 504) else failed(classify(error, 0))
         blamed = {error["line"] for error in errors if error.get("line")}
         lines = {request_id: line for line, request_id in enumerate(sorted(results), 1)}
@@ -188,10 +189,12 @@ class Job:
         return None
 
     async def _results_if_any(self, handle: Batch) -> Sequence[BatchResult]:
+        model = self._endpoint().model
         try:
-            return await self._endpoint().model.batch_results(handle)
+            return await model.batch_results(handle)
         except Exception as error:
-            if isinstance(error, BatchJobError) or _is_absent(error):  # Another program may have deleted its results.
+            # Another program may have deleted its results.
+            if _is_absent(error) or await failed_as_a_whole(model, handle.id):
                 return ()
             raise
 

@@ -1,4 +1,4 @@
-"""A provider's recent batches. The model library cannot list them, so this asks the SDKs."""
+"""What the model library cannot say of a provider's batches, asked of the SDKs."""
 
 from collections.abc import AsyncIterator
 from typing import Any, NamedTuple
@@ -25,6 +25,14 @@ async def batches_between(model: Model, start: float, end: float) -> list[Listed
         if start <= batch.created_at <= end:
             found.append(batch)
     return found
+
+
+async def failed_as_a_whole(model: Any, batch_id: str) -> bool:
+    """Google's then has no results. The library reports that in the same way as a failure to fetch them."""
+    if model.system != "google":
+        return False
+    job = await model.client.aio.batches.get(name=batch_id)
+    return not (job.dest and job.dest.file_name)
 
 
 async def _newest_first(model: Any) -> AsyncIterator[Listed]:
