@@ -1,12 +1,16 @@
 import asyncio
 import itertools
 import json
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
 
 from covey.connections.arcade import user_id
 from covey.testing import Call
+from covey_workers.arcade.shapes import Function
+from covey_workers.arcade.toolkit import Toolkit
+from covey_workers.remote.tool import RemoteTool, is_named
 from tests.harness import arcade
 from tests.harness.mcp_remote import Browser
 from tests.harness.project import steps
@@ -44,6 +48,13 @@ def test_a_catalogue_is_read_in_pages_once_for_all_users(covey, model, outside):
         covey.client.run("go", agent="wide", user=user)
     assert [len(set(request.tools)) for request in model.requests] == [231, 231]
     assert [query["offset"] for _, query in outside.arcade.requests] == ["0", "100", "200"]
+
+
+def test_a_pattern_may_name_a_tool_as_arcades_pages_do():
+    toolkit = Toolkit("arcade:google_docs", SimpleNamespace(config=None), None, None)
+    tool = RemoteTool(toolkit, toolkit._offer(Function(name="GoogleDocs_Delete_All")), validates=False)
+    patterns = ["GoogleDocs.Delete_All", "GoogleDocs_Delete*", "google_docs__Delete*", "GoogleDocs.List*"]
+    assert [is_named([pattern], tool.definition.name, tool) for pattern in patterns] == [True, True, True, False]
 
 
 def test_patterns_match_either_name_and_an_empty_toolkit_fails_the_run(covey, model, outside):

@@ -65,7 +65,9 @@ class Toolkit:
     def _offer(self, function: Function) -> Offer:
         toolkit = re.sub("[_-]", "[_-]?", self._toolkit)
         name = re.sub(rf"(?i)^{toolkit}[._](?=.)", "", function.name)
-        return Offer(name, function.description, function.parameters or {}, full_name=function.name)
+        # Arcade's own pages write `Gmail.SendEmail`, so that is what people put in a pattern.
+        dotted = re.sub(rf"(?i)^({toolkit})_", r"\1.", function.name)
+        return Offer(name, function.description, function.parameters or {}, full_names=(function.name, dotted))
 
     async def call(self, stretch: Stretch, call: Call, tool: Offer, arguments: dict[str, Any]) -> Result:
         await self._unless_refused(stretch, call, tool)
@@ -85,7 +87,7 @@ class Toolkit:
 
     async def _execute(self, stretch: Stretch, tool: Offer, arguments: dict[str, Any]) -> Result | None:
         """None if it did not run for want of consent."""
-        body = {"tool_name": tool.full_name, "input": arguments, "user_id": _user_of(stretch)}
+        body = {"tool_name": tool.full_names[0], "input": arguments, "user_id": _user_of(stretch)}
         try:
             async with asyncio.timeout(stretch.agent.tool_timeout):
                 execution = await self._api.request(Execution, "POST", "/v1/tools/execute", json=body)
@@ -118,13 +120,13 @@ class Toolkit:
         if row and row["connected_at"] and (flow := await self._start_flow(stretch, tool)) is None:
             return
         generation = row["generation"] if row else 0
-        remember(stretch, call, f"consent {tool.full_name}", [connection, generation])
-        ask = Ask(None, self.name, scopes, {"tool": str(tool.full_name), "flow": str(flow.id)})
+        remember(stretch, call, f"consent {tool.full_names[0]}", [connection, generation])
+        ask = Ask(None, self.name, scopes, {"tool": tool.full_names[0], "flow": str(flow.id)})
         raise NeedsConsent(connection, generation, ask)
 
     async def _start_flow(self, stretch: Stretch, tool: Offer) -> Authorization | None:
         try:
-            flow = await self._api.authorize(str(tool.full_name), _user_of(stretch))
+            flow = await self._api.authorize(tool.full_names[0], _user_of(stretch))
         except ArcadeError as error:
             raise ServerDown(str(error), transient=error.transient) from None
         if flow.status != "completed" and (flow.status == "failed" or not flow.id):
@@ -133,7 +135,7 @@ class Toolkit:
 
     async def _unless_refused(self, stretch: Stretch, call: Call, tool: Offer) -> None:
         """Raises if the consent that this call has waited for ended in failure."""
-        if awaited := recall(stretch, call, f"consent {tool.full_name}"):
+        if awaited := recall(stretch, call, f"consent {tool.full_names[0]}"):
             connection, generation = awaited
             if (row := await self._read(connection)) and row["generation"] > generation and not row["connected_at"]:
                 raise Unusable(_FAILED)

@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 from covey.text import dump
-from covey_workers.gateway.directory import is_forbidden, revision_of
+from covey_workers.gateway.directory import revision_of
 from covey_workers.gateway.tool import (
     DESCRIBE,
     EXECUTE,
@@ -20,6 +20,7 @@ from covey_workers.gateway.tool import (
 )
 from covey_workers.history import Call
 from covey_workers.remote.catalogues import Troubled
+from covey_workers.remote.tool import is_named
 from covey_workers.remote.troubles import Unusable
 from covey_workers.stretch import Stretch
 from covey_workers.tools.protocol import Result
@@ -48,7 +49,7 @@ class DescribeTools(GatewayTool[_Describe]):
         if isinstance(found, Troubled | Unusable):
             advice = f" Ask with {REQUIRE}." * can_be_connected(stretch, found)
             return {"name": name, "error": f"Its source is not available: {why_absent(stretch, found)}{advice}"}
-        if is_forbidden(stretch.agent, name, found):
+        if is_named(stretch.agent.forbidden_tools, name, found):
             return {"name": name, "error": "It is forbidden here."}
         if found is None:
             return {"name": name, "error": unknown_tool(name)}

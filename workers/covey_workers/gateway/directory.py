@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import cast
 
 from covey.definition import Definition
-from covey.fields import matches, prefix_of
+from covey.fields import prefix_of
 from covey.text import digest_of
 from covey_workers.gateway.ranking import Document, Index
 from covey_workers.memo import Memo
@@ -32,10 +32,6 @@ class Shelf:
 def revision_of(tool: Tool) -> str:
     shown = tool.definition
     return digest_of(json.dumps([shown.name, shown.description, shown.parameters_json_schema], sort_keys=True))[:12]
-
-
-def is_forbidden(agent: Definition, name: str, tool: Tool | None) -> bool:
-    return matches({name, tool.full_name if tool else name}, agent.forbidden_tools)
 
 
 class Directory:

@@ -7,13 +7,7 @@ from pydantic import Field
 
 from covey.errors import ToolError
 from covey_workers.gateway.directory import revision_of
-from covey_workers.gateway.tool import (
-    DESCRIBE,
-    EXECUTE,
-    STRING,
-    Arguments,
-    define,
-)
+from covey_workers.gateway.tool import DESCRIBE, EXECUTE, STRING, Arguments, define
 from covey_workers.history import Call
 from covey_workers.tools.protocol import Tool
 

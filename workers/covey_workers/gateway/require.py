@@ -8,7 +8,7 @@ from covey.errors import ToolError
 from covey.fields import ARCADE
 from covey.redaction import redact
 from covey.text import dump
-from covey_workers.gateway.directory import is_forbidden, source_of
+from covey_workers.gateway.directory import source_of
 from covey_workers.gateway.tool import (
     REQUIRE,
     STRING,
@@ -24,6 +24,7 @@ from covey_workers.outcomes import Failed, Parked, combined
 from covey_workers.remote.catalogues import Listed, Troubled, tools_of
 from covey_workers.remote.notes import recall, remember
 from covey_workers.remote.policy import react
+from covey_workers.remote.tool import is_named
 from covey_workers.remote.troubles import Trouble, Unusable
 from covey_workers.stretch import Stretch
 from covey_workers.tools.protocol import Result
@@ -69,7 +70,7 @@ class RequireConnection(GatewayTool[_Require]):
         if not isinstance(seen := await self._directory.look(stretch, source), Listed):
             return seen
         tool = tools_of(seen, validating=True).get(name)
-        if name != source and (tool is None or is_forbidden(stretch.agent, name, tool)):
+        if name != source and (tool is None or is_named(stretch.agent.forbidden_tools, name, tool)):
             return Unusable(unknown_tool(name))
         try:
             await seen.source.require_consent(stretch, call, tool.offer if tool else None)

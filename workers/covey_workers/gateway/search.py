@@ -8,7 +8,6 @@ from pydantic import Field
 from covey.errors import ToolError
 from covey.fields import prefix_of
 from covey.text import dump
-from covey_workers.gateway.directory import is_forbidden
 from covey_workers.gateway.ranking import Document, Index
 from covey_workers.gateway.tool import (
     SEARCH,
@@ -20,6 +19,7 @@ from covey_workers.gateway.tool import (
     why_absent,
 )
 from covey_workers.history import Call
+from covey_workers.remote.tool import is_named
 from covey_workers.stretch import Stretch
 from covey_workers.tools.protocol import Result
 
@@ -54,7 +54,9 @@ class SearchTools(GatewayTool[_Search]):
         ranked = shelf.search(query) if query else shelf.tools
         prefix, first, limit = prefix_of(asked.source) if asked.source else "", asked.offset or 0, asked.limit or 10
         allowed = (
-            t for t in ranked if t.definition.name.startswith(prefix) and not is_forbidden(agent, t.definition.name, t)
+            t
+            for t in ranked
+            if t.definition.name.startswith(prefix) and not is_named(agent.forbidden_tools, t.definition.name, t)
         )
         hits = [tool.definition for tool in islice(allowed, first, first + limit + 1)]
         candidates = {name: seen for name, seen in absent.items() if can_be_connected(stretch, seen)}

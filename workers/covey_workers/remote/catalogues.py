@@ -1,14 +1,13 @@
 """A worker's remote sources, and the tools that they give a run."""
 
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from covey.backend import Backend
 from covey.config import plugins
 from covey.errors import ConfigError
-from covey.fields import ARCADE, PLUGIN
+from covey.fields import ARCADE, PLUGIN, matches
 from covey.redaction import diagnostic
 from covey_workers.arcade.toolkits import Toolkits
 from covey_workers.remote.source import Catalogue, Offer, Source
@@ -48,7 +47,7 @@ def tools_of(listed: Listed, *, validating: bool) -> dict[str, RemoteTool]:
 
 
 def _allows(pattern: str, offer: Offer) -> bool:
-    return fnmatchcase(offer.name, pattern) or fnmatchcase(offer.full_name or offer.name, pattern)
+    return matches([offer.name, *offer.full_names], [pattern])
 
 
 class Catalogues:

@@ -1,6 +1,6 @@
 """What every remote source of tools provides."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -23,8 +23,8 @@ class Offer(NamedTuple):
     description: str | None
     schema: dict[str, Any]
     idempotent: bool = False
-    full_name: str | None = None
-    """If the source has one of its own."""
+    full_names: Sequence[str] = ()
+    """If the source has its own. It is called by the first."""
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,13 @@
 """A tool of an MCP server or of Arcade."""
 
+from collections.abc import Collection
 from functools import cached_property
 from typing import Any
 
 from pydantic_ai.tools import ToolDefinition
 
 from covey.errors import ToolError
+from covey.fields import matches
 from covey.schemas import violations
 from covey.store.claims import OverBudget
 from covey_workers.history import Call
@@ -17,7 +19,7 @@ from covey_workers.remote.source import Offer, Source
 from covey_workers.remote.troubles import OutcomeUnknown, Trouble, Unusable
 from covey_workers.spending import react_to
 from covey_workers.stretch import Stretch
-from covey_workers.tools.protocol import UNKNOWN_OUTCOME, Action, Result, timed_out
+from covey_workers.tools.protocol import UNKNOWN_OUTCOME, Action, Result, Tool, timed_out
 
 
 class RemoteTool:
@@ -25,7 +27,7 @@ class RemoteTool:
         """`validates`: no provider has held the model to this schema, so the arguments are checked here."""
         self.offer = offer
         self.idempotent = offer.idempotent
-        self.full_name = offer.full_name or f"{source.name}__{offer.name}"
+        self.full_name = offer.full_names[0] if offer.full_names else f"{source.name}__{offer.name}"
         self.definition = ToolDefinition(
             name=exposed_name(source.name, offer.name),
             description=offer.description,
@@ -68,6 +70,12 @@ class RemoteTool:
             return without_result(stretch, source, outcome) if isinstance(outcome, Trouble) else outcome
 
         return action
+
+
+def is_named(patterns: Collection[str], name: str, tool: Tool | None) -> bool:
+    """Whether a pattern matches the name that the model used, or any other of the tool."""
+    others = tool.offer.full_names if isinstance(tool, RemoteTool) else ()
+    return matches({name, tool.full_name if tool else name, *others}, patterns)
 
 
 def without_result(stretch: Stretch, source: Source, trouble: Trouble) -> Result | Parked | Failed:

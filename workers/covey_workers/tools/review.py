@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from covey.errors import ToolError
-from covey.fields import matches, prefix_of
+from covey.fields import prefix_of
 from covey.journal import ToolReviewed
 from covey.redaction import redact
 from covey.text import digest_of, dump, load
@@ -14,11 +14,12 @@ from covey_workers.gateway.tool import EXECUTE, GatewayTool, unknown_tool
 from covey_workers.history import Call
 from covey_workers.outcomes import Failed, Parked
 from covey_workers.remote.catalogues import Troubled
-from covey_workers.remote.tool import without_result
+from covey_workers.remote.tool import RemoteTool, is_named, without_result
 from covey_workers.remote.troubles import Unusable
 from covey_workers.stretch import Stretch
 from covey_workers.tools import paging
 from covey_workers.tools.protocol import UNKNOWN_OUTCOME, Action, Result, Tool
+from covey_workers.tools.python import PythonTool
 from covey_workers.tools.toolbox import Toolbox, missing_notice
 
 
@@ -31,19 +32,18 @@ class Cleared(NamedTuple):
 
 async def review(stretch: Stretch, toolbox: Toolbox, call: Call) -> Cleared | Result | Parked | Failed:
     """Raises `ToolError` or `ValidationError` to refuse it. A call of `execute_tool` is reviewed as the call inside."""
-    outer, revision = call.name, None
-    if toolbox.directory and outer == EXECUTE:
+    revision = None
+    if toolbox.directory and call.name == EXECUTE:
         call, revision = unwrap(call, _arguments(call))
         if call.name in (*toolbox.tools, EXECUTE):
             raise ToolError(f"Call {call.name} directly.")
     found: Tool | Troubled | Unusable | None = toolbox.tools.get(call.name)
     if found is None and toolbox.directory:
-        # Called by its own name, it is still behind the gateway.
-        outer, found = EXECUTE, await toolbox.directory.find(stretch, call.name)
+        found = await toolbox.directory.find(stretch, call.name)
     tool = None if isinstance(found, Troubled | Unusable) else found
     if call.started and not (tool and tool.idempotent):
         raise ToolError(f"This call was interrupted, and was not run again. {UNKNOWN_OUTCOME}")
-    if _covered(stretch.agent.forbidden_tools, outer, call, tool):
+    if _covered(stretch.agent.forbidden_tools, toolbox, call, tool):
         raise ToolError(f"The tool {call.name} is forbidden here. Do not call it again.")
     if isinstance(found, Troubled):
         return without_result(stretch, *found)
@@ -51,14 +51,17 @@ async def review(stretch: Stretch, toolbox: Toolbox, call: Call) -> Cleared | Re
         raise ToolError(f"The tool {call.name} is not available: {found}" if found else _unknown(toolbox, call.name))
     if revision is not None:
         require_revision(tool, revision)
-    needs_yes = call.name != paging.NAME and _covered(stretch.agent.approve, outer, call, tool)
+    needs_yes = call.name != paging.NAME and _covered(stretch.agent.approve, toolbox, call, tool)
     return await _clear(stretch, call, tool, _arguments(call), needs_yes)
 
 
-def _covered(patterns: list[str], outer: str, call: Call, tool: Tool | None) -> bool:
-    """Only its exact name covers a tool of the gateway, or a pattern would mean more once the catalogue has grown."""
-    names = () if isinstance(tool, GatewayTool) else {call.name, tool.full_name if tool else call.name}
-    return outer in patterns or matches(names, patterns)
+def _covered(patterns: list[str], toolbox: Toolbox, call: Call, tool: Tool | None) -> bool:
+    """A rule means the same with the gateway and without, since a catalogue may cross the threshold at any time."""
+    if not patterns or isinstance(tool, GatewayTool):
+        return call.name in patterns
+    if EXECUTE in patterns and EXECUTE not in toolbox.tools and isinstance(tool, PythonTool | RemoteTool | None):
+        return True
+    return is_named(patterns, call.name, tool)
 
 
 def _unknown(toolbox: Toolbox, name: str) -> str:
