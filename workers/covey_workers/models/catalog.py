@@ -106,7 +106,7 @@ class Catalog:
             client.max_retries = 0  # type: ignore[union-attr]
         elif model.system == "cohere":  # Its client takes this only per request.
             settings = {"max_retries": 0, **settings}
-        take_shortcuts(model)
+        take_shortcuts(model, self._http)
         return Endpoint(name, model_id, model, settings, config)
 
     def _provider(self, name: str, options: dict[str, Any]) -> Provider[Any]:
