@@ -1,7 +1,7 @@
 """The store, the broker and the signals of one process, wired together."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -14,6 +14,9 @@ from covey.store import Store, schema
 from covey.store.shares import Shares
 from covey.store.transaction import Effects
 from covey.vault import Vault
+
+_PROGRESS_DELAY = 0.02
+"""News of journal entries waits this long for more of it. Most runs have no event stream to tell."""
 
 
 def database_location(settings: Settings) -> str | Path:
@@ -31,17 +34,28 @@ class Backend:
         self.vault = Vault(self.store, parse_secret_keys(settings.secret_key or ""))
         self.broker = Broker(settings.redis_url)
         self.signals = RedisSignals(settings.redis_url) if settings.redis_url else Signals()
+        self._appended: dict[str, int] = {}
+        self._telling: asyncio.TimerHandle | None = None
 
     def _announce(self, effects: Effects) -> None:
         self.broker.publish(effects.dispatches)
-        if effects.appended or effects.settled:
-            self.signals.send(Topic.PROGRESS, {"appended": effects.appended, "settled": effects.settled})
+        self._appended |= effects.appended
+        if effects.settled:
+            self._tell_progress(effects.settled)
+        elif self._appended and not self._telling:
+            self._telling = asyncio.get_running_loop().call_later(_PROGRESS_DELAY, self._tell_progress)
         nudges = {Topic.BUDGET: effects.budget_freed, Topic.WEBHOOK: effects.deliveries}
         for topic, wanted in (nudges | {Topic.SCHEDULE: effects.schedule_due, Topic.TRASH: effects.trashed}).items():
             if wanted:
                 self.signals.send(topic, None)
         if effects.fenced:
             self.signals.send(Topic.FENCED, effects.fenced)
+
+    def _tell_progress(self, settled: Sequence[str] = ()) -> None:
+        if self._telling:
+            self._telling.cancel()
+        appended, self._appended, self._telling = self._appended, {}, None
+        self.signals.send(Topic.PROGRESS, {"appended": appended, "settled": settled})
 
     def serve_one_command(self) -> None:
         """Runs that no client attends to stay where they are, so they must take no room from those that one does."""

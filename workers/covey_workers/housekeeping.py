@@ -58,7 +58,7 @@ class Housekeeping:
         lasting: list[Awaitable[None]] = []
         if self._backend.broker.only_jobs is None:  # A server for one command starts nothing, and expires nothing.
             lasting += [
-                _every(0.4, lambda: firing.fire_due(store, config), sooner=nudges[Topic.SCHEDULE]),
+                _every(0.5, lambda: firing.fire_due(store, config), sooner=nudges[Topic.SCHEDULE]),
                 _every(60, lambda: retention.apply_retention(store, config.retention)),
             ]
         if config.arcade:
@@ -76,7 +76,7 @@ class Housekeeping:
             _every(0.5, lambda: sweeps.fire_due_waits(store)),
             _every(0.5, lambda: sweeps.end_overdue_runs(store)),
             _every(1, self._recover_orphans),
-            _every(1 if self._backend.settings.cluster else 0.5, self._republish_lost),
+            _every(2 if self._backend.settings.cluster else 0.5, self._republish_lost),
             _every(0.25, self._release_held_back),
             _every(2, self._drop_fenced),
             _every(10, lambda: rollups.roll_up(store)),
@@ -84,7 +84,7 @@ class Housekeeping:
             _every(3600, lambda: secrets.purge_expired_secrets(store)),
             _every(3, lambda: connections.finish_waking(store)),
             _every(3, self._answer_probes, sooner=nudges[Topic.PROBE]),
-            _every(1, self._wake_for_budgets, sooner=nudges[Topic.BUDGET]),
+            _every(2, self._wake_for_budgets, sooner=nudges[Topic.BUDGET]),
             _every(25, lambda: topups.wake_awaited(store, config.budgets)),
             _every(3, self._audit_budgets),
             _every(3, lambda: controls.tend(store)),

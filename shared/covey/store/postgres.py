@@ -1,6 +1,7 @@
 """PostgreSQL through asyncpg."""
 
 import asyncio
+import itertools
 import os
 import ssl
 from collections.abc import AsyncIterator, Sequence
@@ -52,7 +53,10 @@ class _Connection:
 
     async def execute_many(self, query: Query, rows: Sequence[Params]) -> None:
         sql, arrange = query.compiled("postgresql")
-        await self._connection.executemany(sql, [arrange(row) for row in rows])
+        if len(rows) == 1:
+            await self._connection.fetch(sql, *arrange(rows[0]))
+        else:
+            await self._connection.executemany(sql, [arrange(row) for row in rows])
 
 
 def for_asyncpg(url: str) -> str:
@@ -72,11 +76,12 @@ def for_asyncpg(url: str) -> str:
 
 
 class _Pool:
-    def __init__(self, url: str, size: int, session: dict[str, str]) -> None:
+    def __init__(self, url: str, size: int, session: dict[str, str], init: Any = None) -> None:
         self._pool = asyncpg.create_pool(
             for_asyncpg(url),
             min_size=0,
             max_size=size,
+            init=init,
             reset=_keep_session,
             server_settings=_SESSION | session,
             timeout=5,
@@ -115,8 +120,8 @@ class _Pool:
 
 class Postgres:
     def __init__(self, url: str) -> None:
-        self._id = new_id("writer")
-        self._writer = _Pool(url, 1, {})
+        self._id, self._numbers = new_id("writer"), itertools.count(1)
+        self._writer = _Pool(url, 1, {}, lambda connection: connection.execute(writers.PREPARE))
         # Reads take ranges and lists, for which a plan made without the values can be very bad.
         self._readers = _Pool(url, 5, {"plan_cache_mode": "force_custom_plan"})
 
@@ -130,8 +135,7 @@ class Postgres:
         try:
             async with self._writer.borrow() as connection:
                 try:
-                    await connection.execute("BEGIN")
-                    [(number,)] = await _Connection(connection).fetch(writers.COUNT, {"writer": self._id, "more": 1})
+                    await connection.execute(writers.begin(self._id, number := next(self._numbers)))
                     yield _Connection(connection)
                     committing = number
                     await connection.execute("COMMIT")
@@ -148,8 +152,8 @@ class Postgres:
         Not with `pg_xact_status`: after a crash or a failover, a lost transaction's id is given to another.
         """
         while True:
-            try:  # Adding nothing to the count waits for the transaction, if the server still has it open.
-                [(commits,)] = await self.fetch(writers.COUNT, {"writer": self._id, "more": 0})
+            try:
+                [(commits,)] = await self.fetch(writers.LAST, {"writer": self._id})
                 return bool(commits == number)
             except Unavailable:
                 await asyncio.sleep(0.2)

@@ -81,7 +81,11 @@ class _Among(FunctionElement[Any]):
 @compiles(_Among, "postgresql")
 def _among_postgresql(element: _Among, compiler: Any, **kw: Any) -> str:
     column, values = element.clauses
-    return f"{compiler.process(column, **kw)} = ANY({compiler.process(values, **kw)})"
+    listed = compiler.process(values, **kw)
+    if getattr(column, "primary_key", False) and column.name == "id":
+        # PostgreSQL plans a statement anew whenever it sees that the list is short, which costs more than the lookup.
+        listed = f"ARRAY(SELECT unnest({listed}))"
+    return f"{compiler.process(column, **kw)} = ANY({listed})"
 
 
 @compiles(_Among, "sqlite")

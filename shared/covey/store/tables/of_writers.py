@@ -6,7 +6,7 @@ from covey.store.tables.base import KEY, Row, column
 
 
 class WriterRow(Row, table=True):
-    """Each transaction on PostgreSQL begins by counting itself in its process's row."""
+    """Each transaction on PostgreSQL begins by noting its number in its process's row."""
 
     __tablename__ = "writers"
 
