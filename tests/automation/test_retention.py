@@ -39,7 +39,7 @@ def owners(covey):
     """By table, the runs that have rows in it."""
 
     async def read():
-        columns = [tables.runs.c.id, tables.groups.c.parent_id]
+        columns = [tables.runs.c.id, tables.private_definitions.c.job_id, tables.groups.c.parent_id]
         columns += [each.c.run_id for each in (tables.journal, tables.outputs, tables.waits)]
         async with aclosing(Store(covey.database_url or covey.folder / ".covey/covey.db")) as store:
             return {c.table.name: {row[0] for row in await store.fetch(Query(select(c)))} for c in columns}
@@ -57,15 +57,16 @@ def test_retention_is_off_until_configured_and_then_spares_what_it_should(deploy
     plain, pinned, ext, busy = (
         client.create_session(**options) for options in ({}, {"pinned": True}, {"source": "ext"}, {"agent": "careful"})
     )
-    doomed = [client.run("tree", budget_usd=5), client.run("tree", session_id=plain.id)]
+    own = {"output_schema": {"title": "private"}}
+    doomed = [client.run("tree", budget_usd=5, **own), client.run("tree", session_id=plain.id, **own)]
     kept = [client.run("hi", session_id=each.id) for each in (pinned, ext, busy)]
     kept += [client.run("big", session_id=busy.id), client.run("big", agent="careful")]
     for name, session in (("diary", "continue"), ("daily", "new")):
         client.set_schedule(name, "0 0 29 2 *", "hi", session=session)
     fired = [client.wait(client.run_schedule(name).run_id) for name in ("diary", *["daily"] * 3)]
     doomed, kept = [*doomed, fired.pop(1)], [*kept, *fired]
-    old, new = (client.wait_batch(client.submit_batch([text]).id) for text in ("tree", "hi"))
-    kept_ids = {run.id for run in kept} | {row.run_id for row in client.results(new.id)}
+    old, new = (client.wait_batch(client.submit_batch([text], **own).id) for text in ("tree", "hi"))
+    kept_ids = {new.id} | {run.id for run in kept} | {row.run_id for row in client.results(new.id)}
     costs = client.costs(group_by="agent")
 
     def restart():

@@ -15,7 +15,11 @@ def test_deleting_a_user_leaves_only_what_they_cost(service, model, provider):
     ids = furnish(tenant, user, "forgotten")
     grants = [provider.access[token] for token in provider.access.keys() - earlier]
     kept = furnish(tenant, "neighbour", "remembered"), furnish(namesake, user, "remembered")
-    hold = Hold()
+    hold, private = Hold(), {"user": user, "output_schema": {"title": "forgotten"}, "accounts": {"r": "forgotten"}}
+    tenant.client.run("spread it", goal="be forgotten", max_turns=2, **private)
+    tenant.client.run("fail", session_id=ids["session_id"], **private)
+    batch = tenant.client.wait_batch(tenant.client.submit_batch(["fail"], **private).id)
+    tenant.client.wait_batch(tenant.client.retry_batch(batch.id, template="fail again {input}").id)
     model.script = lambda request: (
         hold.then("late forgotten") if request.prompt.startswith("child") else script(request)
     )
@@ -26,7 +30,7 @@ def test_deleting_a_user_leaves_only_what_they_cost(service, model, provider):
 
     deleted = tenant.client.delete_user(user)
     hold.release()
-    counts = {"runs": 5, "sessions": 3, "batches": 1, "schedules": 1, "files": 1, "connections": 1}
+    counts = {"runs": 6, "sessions": 3, "batches": 2, "schedules": 1, "files": 1, "connections": 1}
     assert deleted.model_dump(exclude_none=True) == {"user": user, "schedules_in_config": [], **counts}
     assert tables_with(service, "forgotten") == set()
     assert tables_with(service, ids["run_id"]) == {"ledger"}
@@ -39,6 +43,9 @@ def test_deleting_a_user_leaves_only_what_they_cost(service, model, provider):
         assert owner.client.batch(theirs["batch_id"]).status == "waiting"
         assert owner.client.run("hello", session_id=theirs["session_id"], files=[theirs["file_id"]]).error is None
         assert owner.client.run("read it", agent="linked", user=name).status == "succeeded"
+    model.requests.clear()
+    namesake.client.run("fail", **private)  # The API has stored this very definition before.
+    assert "forgotten" in str(model.requests[0].body)
     namesake.client.delete_user(user)
     assert {"ledger"} <= tables_with(service, "é%_user") <= ACCOUNTS
     assert tenant.client.run("read it", agent="linked", user=user).waits[0].kind == "connection"

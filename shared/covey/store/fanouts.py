@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import bindparam, or_
 
 from covey.errors import ApiError
-from covey.store import groups, submissions
+from covey.store import groups, pins, submissions
 from covey.store.claims import Claim, Fenced
 from covey.store.moves import revive
 from covey.store.sql import word
@@ -73,7 +73,7 @@ async def _start(tx: Transaction, parent: RunState, fan_out: FanOut, deadline: f
     root.tree_size += count
     parent.children += count
     for member in members:
-        submissions.pin(tx, member.definition)
+        pins.pin(tx, member.definition, parent.job_id)
         submissions.create(tx, member, parent=parent, group_id=fan_out.group_id).deadline = deadline
     groups.create(tx, fan_out.group_id, parent, count, fan_out.width)
     tx.announce(parent, "subagents.started", call_id=fan_out.group_id, count=count)

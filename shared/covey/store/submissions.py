@@ -8,17 +8,17 @@ from typing import Any
 from sqlalchemy import bindparam, select
 
 from covey import tracing
-from covey.definition import Definition, Pinned
+from covey.definition import Definition
 from covey.errors import ApiError, invalid
 from covey.ids import new_id
 from covey.money import to_nanos
-from covey.store import budgets, waits
+from covey.store import budgets, pins, waits
 from covey.store.database import Duplicate
 from covey.store.moves import enqueue
 from covey.store.sql import Query
 from covey.store.state import Place, RunState
 from covey.store.store import Store
-from covey.store.tables import definitions, runs
+from covey.store.tables import runs
 from covey.store.transaction import Transaction
 from covey.text import dump
 from covey.types import Priority, WaitKind
@@ -53,7 +53,6 @@ class Idempotency:
             raise invalid("This Idempotency-Key was already used for a different request.", "idempotency_key_reused")
 
 
-_PIN = Query(lambda insert: insert(definitions).inline().on_conflict_do_nothing())
 _BY_KEY = Query(
     select(runs.c.id, runs.c.session_id, runs.c.request_digest).where(
         runs.c.tenant == bindparam("tenant"), runs.c.idempotency_key == bindparam("key")
@@ -95,8 +94,7 @@ async def submit(
     async def apply(tx: Transaction) -> str:
         await tx.shares.accept(tx.fetch, new.tenant)
         run = await place(tx)
-        if new.definition.digest not in store.stored_definitions:
-            pin(tx, new.definition)
+        pins.pin(tx, new.definition, run.job_id, store.stored_definitions)
         on_id(run.job_id)
         return run.id
 
@@ -111,14 +109,8 @@ async def submit(
         on_id(session_id or earlier)
         return str(earlier)
     if len(store.stored_definitions) < 10_000:
-        store.stored_definitions.add(new.definition.digest)
+        store.stored_definitions.add(new.definition.shared.digest)
     return run_id
-
-
-def pin(tx: Transaction, pinned: Pinned) -> None:
-    if pinned.digest not in tx.pinned:
-        tx.pinned.add(pinned.digest)
-        tx.insert(_PIN, {"digest": pinned.digest, "body": pinned.json_text})
 
 
 def create(
