@@ -18,6 +18,7 @@ from covey_api.transcript import event_of
 Job = TypeVar("Job", Run, Batch)
 
 _POLL_SECONDS = 3
+_FIRST_LOOK = 0.05
 _PAGE = 200
 
 
@@ -73,6 +74,8 @@ class Following:
         """
         deadline, job = time.monotonic() + seconds, None
         with _inbox(self._polls, job_id) as inbox:
+            if known and seconds and not self._closing:  # It has just been submitted, so there is nothing to see yet.
+                await inbox.wait(min(seconds, _FIRST_LOOK))
             while True:
                 try:
                     job = await read()

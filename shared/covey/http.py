@@ -2,9 +2,15 @@
 
 import ssl
 from functools import cache
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import httpx2
+
+if TYPE_CHECKING:
+    from aiohttp import ClientSession
+
+# Servers commonly close an idle connection after five seconds. Letting go first avoids a race with that.
+_KEEP_ALIVE = 4
 
 
 @cache
@@ -17,9 +23,19 @@ def concurrent_client(**options: Any) -> httpx2.AsyncClient:
     """httpx2 on aiohttp's connections, with no limit on their number. Honours the proxy variables."""
     from httpx_aiohttp.httpx2.client import Httpx2AiohttpClient
 
-    # Servers commonly close an idle connection after five seconds. Letting go first avoids a race with that.
-    limits = httpx2.Limits(max_connections=None, keepalive_expiry=4)
+    limits = httpx2.Limits(max_connections=None, keepalive_expiry=_KEEP_ALIVE)
     return Httpx2AiohttpClient(**{"verify": tls_context(), "limits": limits, **options})
+
+
+def bare_session(connect_seconds: float) -> "ClientSession":
+    """The same connections without httpx2, and so with no proxy."""
+    import aiohttp
+
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE, ssl=tls_context()),
+        timeout=aiohttp.ClientTimeout(connect=connect_seconds),
+        cookie_jar=aiohttp.DummyCookieJar(),
+    )
 
 
 def options_for(url: str) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import httpx2
 from pydantic_ai.exceptions import UserError
@@ -16,10 +16,14 @@ from pydantic_ai.providers import Provider, infer_provider, infer_provider_class
 from covey import redaction
 from covey.config import Config, ModelConfig, expand
 from covey.errors import ConfigError
-from covey.http import concurrent_client
+from covey.http import bare_session, concurrent_client
 from covey.prices import has_cache_price
 from covey_workers.models.shortcuts import take_shortcuts
 
+if TYPE_CHECKING:
+    from aiohttp import ClientSession
+
+_CONNECT_SECONDS = 10
 _EXTRAS = ("bedrock", "cohere", "google", "groq", "huggingface", "mistral", "xai")
 
 
@@ -50,7 +54,11 @@ class Catalog:
 
     @cached_property
     def _http(self) -> httpx2.AsyncClient:
-        return concurrent_client(timeout=httpx2.Timeout(None, connect=10))
+        return concurrent_client(timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS))
+
+    @cached_property
+    def _session(self) -> "ClientSession":
+        return bare_session(_CONNECT_SECONDS)
 
     def get(self, name: str) -> Endpoint:
         if name not in self._endpoints:
@@ -79,6 +87,8 @@ class Catalog:
     async def close(self) -> None:
         if self._endpoints:
             await self._http.aclose()
+        if "_session" in vars(self):
+            await self._session.close()
 
     def _build(self, name: str) -> Endpoint:
         config = self._config.model_named(name)
@@ -106,7 +116,7 @@ class Catalog:
             client.max_retries = 0  # type: ignore[union-attr]
         elif model.system == "cohere":  # Its client takes this only per request.
             settings = {"max_retries": 0, **settings}
-        take_shortcuts(model, self._http)
+        take_shortcuts(model, lambda: self._session)
         return Endpoint(name, model_id, model, settings, config)
 
     def _provider(self, name: str, options: dict[str, Any]) -> Provider[Any]:
