@@ -45,7 +45,7 @@ _of_run = journal.c.run_id == bindparam("run")
 _batch_budget = select(batches.c.budget_id).where(batches.c.id == runs.c.batch_id).scalar_subquery()
 _assigned = [_batch_budget if name == "batch_budget" else runs.c[name] for name in Assignment.__annotations__]
 
-_ASSIGNMENTS = Query(select(*_assigned).where(among(runs.c.id, "ids")))
+_ASSIGNMENTS = Query(select(*_assigned).where(among(runs.c.id, "ids")), by_key=True)
 _shared, _private = definitions.c, private_definitions.c
 _base = select(_shared.body).where(_shared.digest == _private.base).scalar_subquery()
 _DEFINITION = Query(

@@ -61,7 +61,7 @@ async def with_connection(location: str | Path, use: Any) -> Any:
     else:
         import asyncpg
 
-        from covey.store.postgres import for_asyncpg
+        from covey.store.postgres_links import for_asyncpg
 
         engine = create_async_engine(
             "postgresql+asyncpg://", async_creator=lambda: asyncpg.connect(for_asyncpg(location))

@@ -18,8 +18,10 @@ _DIALECTS = {"postgresql": PGDialect_asyncpg(paramstyle="numeric_dollar"), "sqli
 class Query:
     """A statement, or a function from a dialect's `insert` to one, since upserts have no common form."""
 
-    def __init__(self, statement: Any) -> None:
+    def __init__(self, statement: Any, *, by_key: bool = False) -> None:
         self._statement = statement
+        self.by_key = by_key
+        """A quick read that one plan serves, whatever its values."""
         self._compiled: dict[str, tuple[str, Callable[[Params], Sequence[Any]]]] = {}
 
     def compiled(self, dialect: str) -> tuple[str, Callable[[Params], Sequence[Any]]]:

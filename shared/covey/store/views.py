@@ -26,7 +26,7 @@ _MATCHED = ("agent", "user_id", "queue", "parent_id", "group_id", "session_id", 
 _SUMMED = ("open_waits", *SPENDING)
 
 _descendant = runs.alias("descendant")
-_BY_ID = Query(select(runs).where(among(runs.c.id, "ids")))
+_BY_ID = Query(select(runs).where(among(runs.c.id, "ids")), by_key=True)
 _TREE_TOTALS = Query(
     select(runs.c.id, func.count().label("subagents"), *(func.sum(_descendant.c[n]).label(n) for n in _SUMMED))
     .join_from(runs, _descendant, below(_descendant.c.path, runs.c.path) & _descendant.c.parent_id.is_not(None))
