@@ -105,18 +105,23 @@ def test_model_calls_go_through_the_configured_proxy(deploy):
     assert [request["path"].split("?")[0] for request in requests] == [f"{behind}/v1/messages"]
 
 
-def test_a_private_certificate_authority_is_trusted_only_when_configured(deploy, tmp_path):
+@pytest.mark.parametrize("model", ["anthropic:claude-sonnet-4-5", "openai-chat:m"])
+def test_a_private_certificate_authority_is_trusted_only_when_configured(deploy, tmp_path, model):
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
     subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
     openssl = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", key, "-out", certificate]
     subprocess.run([*openssl, *subject], check=True, capture_output=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate, key)
-    with json_server(lambda _: anthropic_message(TEXT), tls) as (url, requests):
-        deployment = deploy("sqlite", claude(url, "retry_for = 0.1"))
+    with json_server(lambda _: (404, {}), tls) as (url, requests):
+        deployment = deploy("sqlite", claude(url, "retry_for = 0.1").replace("anthropic:claude-sonnet-4-5", model))
         assert run_json(deployment)["error"]["code"] == "model_unavailable"
         assert requests == []
-        assert run_json(deployment, SSL_CERT_FILE=str(certificate))["output"] == "ok"
+        assert run_json(deployment, SSL_CERT_FILE=str(certificate))["error"]["code"] in (
+            "model_not_found",
+            "model_rejected",
+        )
+        assert len(requests) == 1
 
 
 def test_a_responses_server_that_calls_a_reply_at_the_cap_completed_is_not_believed(deploy):

@@ -21,6 +21,8 @@ _SESSION = {
     "idle_in_transaction_session_timeout": "5s",
     # Writes are planned once. A scan that was cheap while a table was small would stay until its next ANALYZE.
     "enable_seqscan": "off",
+    # A join over a range of paths would copy the whole index of subagents, and search that for each parent.
+    "enable_material": "off",
     "jit": "off",
 }
 # SQLSTATE classes: connection, read-only standby or idle timeout, login, no database, resources, shutdown, I/O.

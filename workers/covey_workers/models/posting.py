@@ -35,7 +35,7 @@ def post_directly(model: OpenAIChatModel | OpenAIResponsesModel, session: Sessio
     resource.create = _unwalked(resource.create, conversation)
     # Other providers sign their requests, renew tokens or rewrite paths inside the SDK.
     if type(model.provider) is OpenAIProvider and not (base.query or base.userinfo or getproxies().keys() - {"no"}):
-        resource.create = _posting(resource.create, client, session, f"{base}{path}", reply)
+        resource.create = _posting(resource.create, client, session, f"{str(base).rstrip('/')}/{path}", reply)
 
 
 def _unwalked(create: Create, conversation: str) -> Create:
