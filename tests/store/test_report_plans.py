@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from covey.store import costs, rollups, views
+from covey.store import costs, rollups, shares, views
 from covey.store.insights import batches, overview
 from covey.types import RunStatus
 from covey.types.insights import RowGroup
@@ -16,6 +16,7 @@ def listing(*given, status=None):
 
 
 PLANS = {
+    "a backlog": (shares._QUEUED, "runs_under_way"),
     "stragglers to fold": (rollups._STRAGGLERS, "SEARCH rollup_stragglers"),
     "stragglers in a report": (costs._report(rollups.CUTS[0], ("agent",), False), "rollup_stragglers_by_tenant"),
     "recent endings": (overview._endings(60), "runs_by_end"),

@@ -1,6 +1,5 @@
 """The ledger: a row is opened before each model call, and settled after it whoever owns the run by then."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -171,13 +170,11 @@ def cut_off_open_calls(tx: Transaction, run: RunState) -> None:
 def _insert(tx: Transaction, run: RunState, epoch: int, model: str | None, charge: Charge) -> None:
     owner = {
         "run_id": run.id,
-        "path": run.path,
         "tenant": run.tenant,
         "user_id": run.user_id,
         "agent": run.agent,
         "batch_id": run.batch_id,
         "schedule_id": run.schedule_id,
     }
-    day = time.strftime("%Y-%m-%d", time.gmtime(tx.now))
     held = {"bound": charge.hold.bound, "budgets": " ".join(ref.id for ref in charge.hold.budgets) or None}
-    tx.insert(_INSERT, {**vars(charge), **owner, **held, "epoch": epoch, "model": model, "at": tx.now, "day": day})
+    tx.insert(_INSERT, {**vars(charge), **owner, **held, "epoch": epoch, "model": model, "at": tx.now})

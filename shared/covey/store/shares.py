@@ -17,7 +17,7 @@ from covey.store.database import Record
 from covey.store.sql import Query, word
 from covey.store.state import TRASH
 from covey.store.tables import runs, waits
-from covey.types import Priority, WaitKind
+from covey.types import Priority, RunStatus, WaitKind
 
 Fetch = Callable[..., Awaitable[Sequence[Record]]]
 
@@ -56,7 +56,7 @@ def _count(*conditions: ColumnElement[bool]) -> Query:
     return Query(select(func.count()).select_from(found.subquery()))
 
 
-_QUEUED = _count(runs.c.tenant == bindparam("tenant"), runs.c.queued_at.is_not(None))
+_QUEUED = _count(runs.c.tenant == bindparam("tenant"), runs.c.status == word(RunStatus.QUEUED))
 _LIMITED = _count(
     waits.c.tenant == bindparam("tenant"), waits.c.outcome.is_(None), waits.c.kind == word(WaitKind.RATE_LIMIT)
 )

@@ -26,7 +26,6 @@ class RunRow(Row, table=True):
         partial(
             "runs_unanswered", "tenant", "id", where="error IS NOT NULL AND parent_id IS NULL AND batch_id IS NULL"
         ),
-        partial("runs_queued", "tenant", "queue", "priority", "queued_at", where="queued_at IS NOT NULL"),
         partial("runs_published", "queue", "lane", "published_at", where="published_at IS NOT NULL"),
         partial(
             "runs_held_back",
@@ -172,12 +171,13 @@ class WaitRow(Row, table=True):
     __tablename__ = "waits"
     __table_args__ = (
         Index("waits_by_run", "run_id"),
-        partial("waits_by_path", "path", where="outcome IS NULL"),
-        partial("waits_by_subject", "subject", where="outcome IS NULL"),
-        partial("waits_on_people", "tenant", "id", where="outcome IS NULL AND detail IS NOT NULL"),
+        partial("waits_by_path", "path", where="outcome IS NULL", only_by="path"),
+        partial("waits_by_subject", "subject", "due_at", where="outcome IS NULL", only_by="subject"),
+        partial("waits_by_amount", "subject", "kind", "amount", where="outcome IS NULL AND amount >= 0"),
+        partial("waits_on_people", "tenant", "id", where="outcome IS NULL AND detail IS NOT NULL", only_by="tenant"),
         partial("waits_on_budgets", "subject", "id", where="outcome IS NULL AND amount IS NOT NULL"),
         partial("waits_on_limits", "tenant", where="outcome IS NULL AND kind = 'rate_limit'"),
-        partial("waits_due", "due_at", where="outcome IS NULL"),
+        partial("waits_due", "due_at", where="outcome IS NULL AND due_at IS NOT NULL"),
     )
 
     id: str = column(KEY, key=True)

@@ -546,13 +546,6 @@ def upgrade() -> None:
     op.create_index(
         "runs_published", "runs", ["queue", "lane", "published_at"], unique=False, **_where("published_at IS NOT NULL")
     )
-    op.create_index(
-        "runs_queued",
-        "runs",
-        ["tenant", "queue", "priority", "queued_at"],
-        unique=False,
-        **_where("queued_at IS NOT NULL"),
-    )
     op.create_index("runs_running", "runs", ["owner"], unique=False, **_where("owner IS NOT NULL"))
     op.create_index(
         "runs_unanswered",
@@ -671,10 +664,31 @@ def upgrade() -> None:
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index("waits_by_path", "waits", ["path"], unique=False, **_where("outcome IS NULL"))
+    op.create_index(
+        "waits_by_amount",
+        "waits",
+        ["subject", "kind", "amount"],
+        unique=False,
+        **_where("outcome IS NULL AND amount >= 0"),
+    )
+    op.create_index(
+        "waits_by_path",
+        "waits",
+        ["path"],
+        unique=False,
+        postgresql_where=sa.text("(outcome IS NULL) AND path IS NOT NULL"),
+        sqlite_where=sa.text("outcome IS NULL"),
+    )
     op.create_index("waits_by_run", "waits", ["run_id"], unique=False)
-    op.create_index("waits_by_subject", "waits", ["subject"], unique=False, **_where("outcome IS NULL"))
-    op.create_index("waits_due", "waits", ["due_at"], unique=False, **_where("outcome IS NULL"))
+    op.create_index(
+        "waits_by_subject",
+        "waits",
+        ["subject", "due_at"],
+        unique=False,
+        postgresql_where=sa.text("(outcome IS NULL) AND subject IS NOT NULL"),
+        sqlite_where=sa.text("outcome IS NULL"),
+    )
+    op.create_index("waits_due", "waits", ["due_at"], unique=False, **_where("outcome IS NULL AND due_at IS NOT NULL"))
     op.create_index(
         "waits_on_budgets", "waits", ["subject", "id"], unique=False, **_where("outcome IS NULL AND amount IS NOT NULL")
     )
@@ -682,7 +696,12 @@ def upgrade() -> None:
         "waits_on_limits", "waits", ["tenant"], unique=False, **_where("outcome IS NULL AND kind = 'rate_limit'")
     )
     op.create_index(
-        "waits_on_people", "waits", ["tenant", "id"], unique=False, **_where("outcome IS NULL AND detail IS NOT NULL")
+        "waits_on_people",
+        "waits",
+        ["tenant", "id"],
+        unique=False,
+        postgresql_where=sa.text("(outcome IS NULL AND detail IS NOT NULL) AND tenant IS NOT NULL"),
+        sqlite_where=sa.text("outcome IS NULL AND detail IS NOT NULL"),
     )
     op.create_table(
         "warm_prefixes",
