@@ -98,6 +98,8 @@ class Settings(BaseSettings):
         for url in filter(None, (self.database_url, self.redis_url)):
             if password := re.match(r"\w+://[^:/]*:(.+)@", url):
                 redaction.remember(url, password[1], unquote(password[1]))
+            for option in re.findall(r"[?&]\w*password=([^&]+)", url):
+                redaction.remember(option, unquote(option))
 
 
 def load_settings(*, export: bool = False) -> Settings:

@@ -34,6 +34,8 @@ class Vault:
         row = await secrets.read_secret(self._store, name)
         if self._value(row) != expected:
             return False
+        if row is None and value is None:
+            return True
         new = None if value is None else self._seal(name, value)
         return await secrets.swap_secret(
             self._store, name, row["sealed"] if row else None, new, ttl and time.time() + ttl

@@ -13,10 +13,10 @@ from sqlalchemy import update
 
 from covey import ApiError
 from covey.config import parse_config
-from covey.store import Store, claims, leases, sweeps, transaction
+from covey.store import Store, ceilings, claims, endings, leases, sweeps, transaction
 from covey.store.schedules import controls, firing, views
 from covey.store.sql import Query
-from covey.store.tables import schedules
+from covey.store.tables import budgets, schedules
 from covey.store.waits import Want
 from covey.types import RunError, WaitKind
 from covey.types.schedules import ScheduleSpec
@@ -73,7 +73,7 @@ class Hourly:
 @pytest.fixture
 def hourly(store, monkeypatch):
     made = Hourly(store)
-    for module in (transaction, firing, sweeps):
+    for module in (transaction, firing, sweeps, ceilings):
         monkeypatch.setattr(module, "time", SimpleNamespace(time=lambda: made.now, monotonic=time.monotonic))
     return made
 
@@ -258,6 +258,24 @@ async def test_schedules_in_the_config_follow_it_and_keep_their_history(hourly, 
         states.append(((seen := await hourly.view()).paused, seen.in_config))
     assert states == [(True, False), (False, True), (True, True), (True, True)]
     assert await hourly.history() == {0: "started"}
+
+
+async def test_a_tenant_gains_nothing_from_a_schedule_that_the_config_caps_or_has_dropped(hourly, store):
+    rules = 'cron = "0 * * * *"\ninput = "go"\nmodel = "openai:gpt-4o"\nbudget_usd = 1\nmonthly_budget_usd = 5'
+    with_it = configured(f"{AGENT}[schedules.it]\n{rules}")
+    await controls.sync_with_config(store, with_it)
+    hourly.id = (await views.get_schedule(store, "default", "it")).id
+    await hourly.tick(0)
+    [run] = await runs_where(store)
+    hourly.now += 70 * 86_400
+    caps = {row["id"]: row["cap"] for row in await store.fetch(Query(budgets.select()))}
+    assert sorted(caps.values()) == [10**9, 5 * 10**9]
+    assert {each: await ceilings.ceiling_of(store, with_it, "default", each) for each in caps} == caps
+
+    await endings.cancel_run(store, "default", run.id, None)
+    await controls.sync_with_config(store, hourly.config)
+    at = await controls.run_now(store, hourly.config, hourly.id)
+    assert (await views.list_firings(store, hourly.id, 1, at)).data[0].reason.code == "unknown_model"
 
 
 @pytest.mark.parametrize("location", ["postgresql"], indirect=True)

@@ -4,6 +4,7 @@ from covey import redaction
 from covey.config import expand, load_config
 from covey.errors import ConfigError
 from covey.schemas import check_schema, violations
+from covey.settings import Settings
 
 
 def load(tmp_path, text, encoding="utf-8"):
@@ -30,12 +31,21 @@ def load(tmp_path, text, encoding="utf-8"):
         ("[mcp.s]\nurl = 'http://host'\nshared = true", "shared does not go with url"),
         ("[agents.a]\ntools = ['mcp:s']", "no server 's'"),
         ("[budgets.b]\nusd = 1\nper = 'week'", "budgets.b.per"),
+        ("[schedules.s]\ncron = '@daily'\ninput = 'go'\ntenant = ''", "schedules.s.tenant: String should"),
+        ("[schedules.s]\ncron = '@daily'\ninput = 'go'\ntenant = 'acme'", "does not list 'acme'"),
         ("[agents.a\n", "line 1"),
     ],
 )
 def test_a_mistake_is_named(tmp_path, text, named):
     with pytest.raises(ConfigError, match=named):
         load(tmp_path, text)
+
+
+@pytest.mark.parametrize("form", ["u:{}@host/covey", "host/covey?user=u&password={}&sslmode=require"])
+def test_a_servers_password_is_masked_wherever_its_url_has_it(form, monkeypatch):
+    monkeypatch.setattr(redaction, "_secrets", ())
+    Settings(database_url="postgresql://" + form.format("pass%2Fword"), redis_url="redis://host").remember_secrets()
+    assert redaction.diagnostic("pass%2Fword pass/word") == "[redacted] [redacted]"
 
 
 def test_a_config_saved_on_windows_reads_the_same(tmp_path):

@@ -16,6 +16,7 @@ async def test_of_racing_writers_one_wins(store):
         assert won.count(True) == 1
     assert await vault.compare_and_set("a", await vault.get("a"), None)
     assert await vault.get("a") is None
+    assert await vault.compare_and_set("a", None, None)
 
 
 async def test_a_value_moved_to_another_row_does_not_open(store):

@@ -115,6 +115,8 @@ class Config(Table):
         for name, schedule in self.schedules.items():
             if schedule.agent not in self.agents:
                 raise ValueError(f"schedules.{name}.agent: there is no agent {schedule.agent!r}")
+            if not self.agents[schedule.agent].granted_to(schedule.tenant):
+                raise ValueError(f"schedules.{name}.tenant: the agent's `tenants` does not list {schedule.tenant!r}")
         for key, model in models:
             if model is not None and self.model_named(model) is None:
                 raise ValueError(f'{key}: {model!r} is neither an alias under [models] nor "provider:model"')

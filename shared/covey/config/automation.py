@@ -10,13 +10,13 @@ from covey import redaction
 from covey.config.tables import DEFAULT_TENANT, Granted, Table
 from covey.config.variables import expand
 from covey.errors import ConfigError
-from covey.fields import Age, Duration, is_url, matches
+from covey.fields import Age, Duration, Name, is_url, matches
 from covey.types.schedules import ScheduleSpec
 from covey.types.webhooks import EVENTS
 
 
 class ScheduleConfig(ScheduleSpec):
-    tenant: str = DEFAULT_TENANT
+    tenant: Name = DEFAULT_TENANT
 
 
 class WebhookConfig(Granted):

@@ -100,7 +100,7 @@ async def sync_with_config(store: Store, config: Config) -> None:
         await upsert(store, rules.tenant, name, rules, by_operator=True, in_config=True)
 
     async def retire(tx: Transaction, schedule: ScheduleState) -> None:
-        schedule.in_config = False
+        schedule.in_config = schedule.by_operator = False  # If its tenant resumes it, it gets only what is offered.
         if not schedule.paused:
             schedule.pause(_REMOVED)
 
