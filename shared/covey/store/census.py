@@ -6,16 +6,12 @@ from dataclasses import dataclass
 from sqlalchemy import case, func, select, union_all
 
 from covey.store import waits
-from covey.store.batches.state import Phase
+from covey.store.batches.state import PENDING, Phase
 from covey.store.database import Record
 from covey.store.sql import Query, word
 from covey.store.store import Store
 from covey.store.tables import batches, deliveries, runs, schedules
 from covey.store.tables import waits as wait_rows
-
-_unstarted = batches.c.total - sum(
-    (batches.c[name] for name in ("succeeded", "failed", "timed_out", "cancelled")), batches.c.active
-)
 
 _queued = union_all(
     *(
@@ -45,7 +41,7 @@ QUERIES = {
         .group_by(wait_rows.c.kind)
     ),
     "batches": Query(
-        select(batches.c.phase, batches.c.pause_code, func.count(), func.sum(_unstarted))
+        select(batches.c.phase, batches.c.pause_code, func.count(), func.sum(PENDING))
         .where(batches.c.finished_at.is_(None), batches.c.id > word(""), batches.c.phase != word(Phase.LOADING))
         .group_by(batches.c.phase, batches.c.pause_code)
     ),

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 
 from pydantic_core import from_json
 from sqlalchemy import Integer, bindparam, delete, select, update
@@ -12,6 +11,7 @@ from covey.fields import ARCADE, DEFAULT_ACCOUNT
 from covey.ids import may_be_id
 from covey.store import authorizations, waits
 from covey.store.database import Record
+from covey.store.reads import Listing, by_key
 from covey.store.sql import Query, among, word
 from covey.store.state import RunState
 from covey.store.store import Store
@@ -37,7 +37,11 @@ _BY_FAMILY = Query(
     .where(among(connections.c.family, "families"), connections.c.connected_at.is_not(None))
     .order_by(connections.c.account)
 )
-_BY_ID = Query(select(connections).where(among(connections.c.id, "ids")))
+_BY_ID = by_key(connections.c.id)
+# Arcade holds its own, and may end them unseen.
+_LISTING = Listing(
+    connections.c.id, connections.c.connected_at.is_not(None), connections.c.server.not_like(word(f"{ARCADE}%"))
+)
 _HOLD = Query(select(connections.c.generation).where(_this).with_for_update(read=True))
 _ADVANCE = Query(
     update(connections).where(_this).values(generation=connections.c.generation + 1, connected_at=bindparam("at"))
@@ -162,31 +166,13 @@ async def disown(store: Store, tenant: str, user: str) -> None:
 
 
 async def read_connection(store: Store, connection: str) -> Record | None:
-    return await store.load(_by_id, connection) if may_be_id(connection) else None
-
-
-async def _by_id(store: Store, ids: list[str]) -> Sequence[Record | None]:
-    found = {row["id"]: row for row in await store.fetch(_BY_ID, ids=ids)}
-    return [found.get(connection) for connection in ids]
+    return await store.load(_BY_ID, connection) if may_be_id(connection) else None
 
 
 async def list_connections(
     store: Store, tenant: str, limit: int, cursor: str | None, **equal: str | None
 ) -> Sequence[Record]:
-    given = {name: value for name, value in equal.items() if value is not None}
-    return await store.fetch(_listing(frozenset(given)), **given, tenant=tenant, limit=limit, cursor=cursor or "")
-
-
-@cache
-def _listing(given: frozenset[str]) -> Query:
-    return Query(
-        select(connections)
-        .where(*(connections.c[name] == bindparam(name) for name in ("tenant", *given)))
-        .where(connections.c.connected_at.is_not(None), connections.c.id > bindparam("cursor"))
-        .where(connections.c.server.not_like(word(f"{ARCADE}%")))  # Arcade holds those, and may end them unseen.
-        .order_by(connections.c.id)
-        .limit(bindparam("limit", type_=Integer))
-    )
+    return await _LISTING.read(store, limit, cursor, tenant=tenant, **equal)
 
 
 async def wanted_scopes(store: Store, connection: str, generation: int) -> list[str]:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from functools import cache
 
 from pydantic_core import from_json
 from sqlalchemy import Integer, bindparam, delete, select, update
@@ -10,6 +9,7 @@ from sqlalchemy import Integer, bindparam, delete, select, update
 from covey.errors import ApiError, not_found
 from covey.ids import may_be_id
 from covey.store.database import Record
+from covey.store.reads import Listing
 from covey.store.sql import Query
 from covey.store.store import Store
 from covey.store.tables import deliveries, notices
@@ -28,6 +28,7 @@ _due = (
     .order_by(deliveries.c.due_at)
     .limit(bindparam("limit", type_=Integer))
 )
+_LISTING = Listing(deliveries.c.id, descending=True)
 _ANY_DUE = Query(_due)
 _BY_ID = Query(select(deliveries).where(_this, deliveries.c.tenant == bindparam("tenant")))
 _CLAIM = Query(
@@ -94,20 +95,8 @@ async def list_deliveries(
     store: Store, tenant: str, limit: int, cursor: str | None, **equal: str | None
 ) -> Page[Delivery]:
     """Newest first."""
-    given = {name: value for name, value in equal.items() if value is not None}
-    rows = await store.fetch(_listing(frozenset(given)), **given, tenant=tenant, cursor=cursor or "~", limit=limit + 1)
+    rows = await _LISTING.read(store, limit + 1, cursor, tenant=tenant, **equal)
     return Page.of([_view(row) for row in rows], limit)
-
-
-@cache
-def _listing(given: frozenset[str]) -> Query:
-    return Query(
-        select(deliveries)
-        .where(*(deliveries.c[name] == bindparam(name) for name in ("tenant", *given)))
-        .where(deliveries.c.id < bindparam("cursor"))
-        .order_by(deliveries.c.id.desc())
-        .limit(bindparam("limit", type_=Integer))
-    )
 
 
 def _view(row: Record) -> Delivery:

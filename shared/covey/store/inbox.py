@@ -1,15 +1,15 @@
 """Waits on a person: listing them, and answering them."""
 
-from functools import cache
 from typing import Any
 
-from sqlalchemy import Integer, bindparam, select
+from sqlalchemy import bindparam, select
 
 from covey.errors import ApiError, invalid, not_found
 from covey.ids import may_be_id
 from covey.journal import ServerSkipped, Step, WaitAnswered
 from covey.store import waits
 from covey.store.database import Record
+from covey.store.reads import Listing
 from covey.store.sql import Query
 from covey.store.store import Store
 from covey.store.tables import waits as wait_rows
@@ -24,6 +24,7 @@ _OUTCOMES = {
     WaitKind.INPUT: {"answer": waits.Outcome.ANSWERED, "deny": waits.Outcome.DENIED},
 }
 
+_LISTING = Listing(wait_rows.c.id, waits.OPEN, waits.ON_PERSON)
 _BY_ID = Query(select(wait_rows).where(wait_rows.c.id == bindparam("id"), waits.ON_PERSON))
 
 
@@ -33,21 +34,8 @@ async def read_wait(store: Store, wait_id: str) -> Record | None:
 
 async def list_waits(store: Store, tenant: str, user: str | None, limit: int, cursor: str | None) -> Page[Wait]:
     """The open ones, oldest first."""
-    rows = await store.fetch(_listing(user is not None), tenant=tenant, user=user, limit=limit + 1, cursor=cursor or "")
+    rows = await _LISTING.read(store, limit + 1, cursor, tenant=tenant, user_id=user)
     return Page.of([waits.view(row) for row in rows], limit)
-
-
-@cache
-def _listing(of_user: bool) -> Query:
-    return Query(
-        select(wait_rows)
-        .where(
-            wait_rows.c.tenant == bindparam("tenant"), waits.OPEN, waits.ON_PERSON, wait_rows.c.id > bindparam("cursor")
-        )
-        .where(*[wait_rows.c.user_id == bindparam("user")] * of_user)
-        .order_by(wait_rows.c.id)
-        .limit(bindparam("limit", type_=Integer))
-    )
 
 
 async def resolve_wait(store: Store, tenant: str, wait_id: str, resolution: Resolution) -> Wait:

@@ -4,12 +4,13 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from sqlalchemy import Integer, bindparam, func, or_, select, update
+from sqlalchemy import bindparam, func, or_, select, update
 
 from covey.errors import ApiError
 from covey.ids import may_be_id, new_id
 from covey.keys import hash_of, new_api_key
 from covey.store.database import Record, Unavailable
+from covey.store.reads import Listing
 from covey.store.sql import Query, among, insert_into, update_by_key
 from covey.store.store import Store
 from covey.store.tables import api_keys
@@ -32,13 +33,7 @@ _REVOKE = Query(
     .values(revoked_at=func.coalesce(api_keys.c.revoked_at, bindparam("now", type_=api_keys.c.revoked_at.type)))
     .returning(*api_keys.c)
 )
-_LIST = Query(
-    select(api_keys)
-    .where(api_keys.c.tenant == func.coalesce(bindparam("of", type_=api_keys.c.tenant.type), api_keys.c.tenant))
-    .where(api_keys.c.id < bindparam("cursor"))
-    .order_by(api_keys.c.id.desc())
-    .limit(bindparam("limit", type_=Integer))
-)
+_LISTING = Listing(api_keys.c.id, descending=True)
 
 
 async def create_key(store: Store, request: KeyRequest) -> NewKey:
@@ -55,7 +50,7 @@ async def create_key(store: Store, request: KeyRequest) -> NewKey:
 
 async def list_keys(store: Store, tenant: str | None, limit: int, cursor: str | None) -> Page[Key]:
     """Newest first, the revoked ones too."""
-    rows = await store.fetch(_LIST, of=tenant, cursor=cursor or "~", limit=limit + 1)
+    rows = await _LISTING.read(store, limit + 1, cursor, tenant=tenant)
     return Page.of([Key.model_validate(dict(row)) for row in rows], limit)
 
 

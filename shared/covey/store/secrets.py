@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from sqlalchemy import bindparam, delete, select, update
 
 from covey.store.database import Record
-from covey.store.sql import Query, among, below
+from covey.store.reads import Listing, by_key
+from covey.store.sql import Query, below
 from covey.store.store import Store
 from covey.store.tables import secrets
 
 _unchanged = (secrets.c.name == bindparam("key"), secrets.c.sealed == bindparam("old"))
 _expired = secrets.c.expires_at < bindparam("now")
 
-_BY_NAME = Query(select(secrets).where(among(secrets.c.name, "names")))
-_PAGE = Query(select(secrets).where(secrets.c.name > bindparam("after")).order_by(secrets.c.name).limit(500))
+_BY_NAME, _ALL = by_key(secrets.c.name), Listing(secrets.c.name)
 _ADD = Query(lambda insert: insert(secrets).on_conflict_do_nothing().returning(secrets.c.name))
 _REPLACE = Query(
     update(secrets)
@@ -32,16 +32,11 @@ _PURGE = Query(
 
 
 async def read_secret(store: Store, name: str) -> Record | None:
-    return await store.load(_by_name, name)
-
-
-async def _by_name(store: Store, names: list[str]) -> Sequence[Record | None]:
-    found = {row["name"]: row for row in await store.fetch(_BY_NAME, names=names)}
-    return [found.get(name) for name in names]
+    return await store.load(_BY_NAME, name)
 
 
 async def read_secrets(store: Store, after: str) -> Sequence[Record]:
-    return await store.fetch(_PAGE, after=after)
+    return await _ALL.read(store, 500, after)
 
 
 async def swap_secret(store: Store, name: str, old: bytes | None, new: bytes | None, expires_at: float | None) -> bool:

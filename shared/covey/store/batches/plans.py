@@ -1,6 +1,6 @@
 """How a batch turns a row into a run."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from decimal import Decimal
 from functools import cached_property
@@ -10,7 +10,7 @@ from sqlalchemy import bindparam, select
 
 from covey.definition import Definition, Pinned
 from covey.store import pins
-from covey.store.database import Record
+from covey.store.shares import Fetch
 from covey.store.sql import Query
 from covey.store.submissions import NewRun
 from covey.store.tables import private_definitions
@@ -73,7 +73,7 @@ def keep(tx: Transaction, plan: Plan, batch_id: str) -> str:
     return plan.digest
 
 
-async def read_plan(fetch: Callable[..., Awaitable[Sequence[Record]]], digest: str) -> Plan:
+async def read_plan(fetch: Fetch, digest: str) -> Plan:
     """`fetch` is a store's or a transaction's."""
     if (plan := _known.get(digest)) is None:
         [(text,)] = await fetch(_TEXT, digest=digest)

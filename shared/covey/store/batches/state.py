@@ -81,6 +81,7 @@ class BatchState:
 COLUMNS = [column.name for column in fields(BatchState)]
 
 BATCHES = Locker(batches, BatchState)
+PENDING = batches.c.total - sum(batches.c["succeeded", "failed", "timed_out", "cancelled"], batches.c.active)
 
 
 async def lock_batch(tx: Transaction, batch_id: str) -> BatchState:

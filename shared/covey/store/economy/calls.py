@@ -11,6 +11,7 @@ from covey.store import ledger, waits
 from covey.store.budgets import Ref
 from covey.store.database import Record
 from covey.store.ledger import Attempt, CallStatus, Charge, Hold
+from covey.store.reads import by_key
 from covey.store.sql import Query, among, insert_into, update_by_key
 from covey.store.state import RunState
 from covey.store.store import Store
@@ -32,7 +33,7 @@ class Ending(NamedTuple):
 HEAD = [column for column in calls.c if column.name not in ("body", "result")]
 RUN_GOES_ON = exists().where(runs.c.id == calls.c.run_id, runs.c.finished_at.is_(None))
 _INSERT = insert_into(calls)
-_RESULTS = Query(select(calls.c.id, calls.c.result, calls.c.give_up_at).where(among(calls.c.id, "ids")))
+_RESULT = by_key(calls.c.id, calls.c.result, calls.c.give_up_at)
 _UNSETTLED = Query(select(calls.c.id).where(among(calls.c.id, "ids"), calls.c.result.is_(None)))
 _LOCK = Query(
     select(calls.c.id, calls.c.job_id)
@@ -79,12 +80,7 @@ async def _wake(tx: Transaction, ids: list[str]) -> None:
 
 
 async def read_call(store: Store, call_id: str) -> Record | None:
-    return await store.load(_by_id, call_id)
-
-
-async def _by_id(store: Store, ids: list[str]) -> Sequence[Record | None]:
-    found = {row["id"]: row for row in await store.fetch(_RESULTS, ids=ids)}
-    return [found.get(call_id) for call_id in ids]
+    return await store.load(_RESULT, call_id)
 
 
 async def any_calls(store: Store) -> bool:

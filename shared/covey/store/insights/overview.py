@@ -7,7 +7,7 @@ from functools import cache
 from sqlalchemy import BigInteger, Double, bindparam, func, select, union_all
 
 from covey.money import from_nanos
-from covey.store.batches.state import Phase
+from covey.store.batches.state import PENDING, Phase
 from covey.store.costs import sum_ledger
 from covey.store.sql import Query, word
 from covey.store.state import HELD
@@ -21,14 +21,13 @@ _PERIODS = {Window.HOUR: (MINUTE, 60), Window.DAY: (HOUR, 24), Window.MONTH: (DA
 _FINAL = [status for status in RunStatus if status.final]
 
 _tenant = bindparam("tenant", type_=runs.c.tenant.type)
-_not_begun = batches.c.total - batches.c.active - sum(batches.c[status.value] for status in _FINAL)
 _COUNTS = Query(
     select(
         *(
             select(func.count()).where(runs.c.tenant == _tenant, runs.c.status == word(status)).scalar_subquery()
             for status in (RunStatus.RUNNING, RunStatus.WAITING, HELD)
         ),
-        select(func.sum(_not_begun))
+        select(func.sum(PENDING))
         .where(batches.c.tenant == _tenant, batches.c.finished_at.is_(None))
         .where(batches.c.phase.in_([word(Phase.RUNNING), word(Phase.PAUSED)]))
         .scalar_subquery(),

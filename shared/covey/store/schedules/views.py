@@ -1,27 +1,26 @@
 """Schedules and their firings as callers see them."""
 
-from functools import cache
-
 from pydantic_core import from_json
 from sqlalchemy import Integer, bindparam, or_, select
 
 from covey.errors import not_found
 from covey.store.database import Record
+from covey.store.reads import Listing
 from covey.store.sql import Query
 from covey.store.store import Store
 from covey.store.tables import firings, schedules
 from covey.types import Page
 from covey.types.schedules import Firing, Schedule
 
-_mine = select(schedules).where(schedules.c.tenant == bindparam("tenant"))
-_limit = bindparam("limit", type_=Integer)
+_named = or_(schedules.c.id == bindparam("key"), schedules.c.name == bindparam("key"))
 
-_FIND = Query(_mine.where(or_(schedules.c.id == bindparam("key"), schedules.c.name == bindparam("key"))))
+_FIND = Query(select(schedules).where(schedules.c.tenant == bindparam("tenant"), _named))
+_LISTING = Listing(schedules.c.name)
 _HISTORY = Query(
     select(firings)
     .where(firings.c.schedule_id == bindparam("schedule"), firings.c.scheduled_at <= bindparam("until"))
     .order_by(firings.c.scheduled_at.desc())
-    .limit(_limit)
+    .limit(bindparam("limit", type_=Integer))
 )
 
 
@@ -34,18 +33,9 @@ async def get_schedule(store: Store, tenant: str, id_or_name: str) -> Schedule:
 
 async def list_schedules(store: Store, tenant: str, limit: int, cursor: str | None, **equal: object) -> Page[Schedule]:
     """By name. The cursor is a name in hexadecimal."""
-    given = {name: value for name, value in equal.items() if value is not None}
     after = bytes.fromhex(cursor or "").decode(errors="ignore").replace("\0", "")
-    rows = await store.fetch(_listing(frozenset(given)), **given, tenant=tenant, after=after, limit=limit + 1)
+    rows = await _LISTING.read(store, limit + 1, after, tenant=tenant, **equal)
     return Page.of([_view(row) for row in rows], limit, lambda schedule: schedule.name.encode().hex())
-
-
-@cache
-def _listing(given: frozenset[str]) -> Query:
-    conditions = (schedules.c[name] == bindparam(name) for name in given)
-    return Query(
-        _mine.where(*conditions, schedules.c.name > bindparam("after")).order_by(schedules.c.name).limit(_limit)
-    )
 
 
 async def list_firings(store: Store, schedule_id: str, limit: int, until: float | None) -> Page[Firing]:

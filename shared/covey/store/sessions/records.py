@@ -1,15 +1,15 @@
 """Making, changing and reading sessions."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 from pydantic_core import from_json
-from sqlalchemy import Integer, bindparam, select
+from sqlalchemy import bindparam, select
 
 from covey.errors import not_found
 from covey.ids import may_be_id, new_id
 from covey.store.database import Duplicate, Record
+from covey.store.reads import Listing
 from covey.store.sessions.line import LINES, SESSIONS, SessionState
 from covey.store.sessions.turns import Turn
 from covey.store.sql import Query, insert_into
@@ -24,6 +24,7 @@ from covey.types.sessions import Session
 _mine = select(sessions).where(sessions.c.tenant == bindparam("tenant"))
 _BY_ID = Query(_mine.where(sessions.c.id == bindparam("id")))
 _BY_KEY = Query(_mine.where(sessions.c.idempotency_key == bindparam("key")))
+_LISTING = Listing(sessions.c.id, descending=True)
 _INHERIT = insert_into(inherited_turns)
 
 
@@ -90,18 +91,8 @@ async def get_session(store: Store, tenant: str, session_id: str) -> Session:
 
 async def list_sessions(store: Store, tenant: str, limit: int, cursor: str | None, **equal: Any) -> Page[Session]:
     """Newest first."""
-    given = {name: value for name, value in equal.items() if value is not None}
-    rows = await store.fetch(_listing(frozenset(given)), **given, tenant=tenant, cursor=cursor or "~", limit=limit + 1)
+    rows = await _LISTING.read(store, limit + 1, cursor, tenant=tenant, **equal)
     return Page.of(await _present(store, rows), limit)
-
-
-@cache
-def _listing(given: frozenset[str]) -> Query:
-    return Query(
-        _mine.where(*(sessions.c[name] == bindparam(name) for name in given), sessions.c.id < bindparam("cursor"))
-        .order_by(sessions.c.id.desc())
-        .limit(bindparam("limit", type_=Integer))
-    )
 
 
 async def _present(store: Store, rows: Sequence[Record]) -> list[Session]:

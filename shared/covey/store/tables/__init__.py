@@ -12,6 +12,7 @@ from covey.store.tables import (
     of_economy,
     of_money,
     of_runs,
+    of_schedules,
     of_sessions,
     of_tenants,
     of_webhooks,
@@ -45,8 +46,8 @@ batch_rows = table_of(of_batches.InputRow)
 files = table_of(of_batches.FileRow)
 sessions = table_of(of_sessions.SessionRow)
 inherited_turns = table_of(of_sessions.InheritedTurnRow)
-schedules = table_of(of_sessions.ScheduleRow)
-firings = table_of(of_sessions.FiringRow)
+schedules = table_of(of_schedules.ScheduleRow)
+firings = table_of(of_schedules.FiringRow)
 deliveries = table_of(of_webhooks.DeliveryRow)
 notices = table_of(of_webhooks.NoticeRow)
 api_keys = table_of(of_tenants.KeyRow)
