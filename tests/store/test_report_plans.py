@@ -20,6 +20,7 @@ PLANS = {
     "stragglers to fold": (rollups._STRAGGLERS, "SEARCH rollup_stragglers"),
     "stragglers in a report": (costs._report(rollups.CUTS[0], ("agent",), False), "rollup_stragglers_by_tenant"),
     "recent endings": (overview._endings(60), "runs_by_end"),
+    "rows not begun": (overview._COUNTS, "batches_open"),
     "causes": (batches._CAUSES, "runs_failed_rows"),
     "failed rows": (batches._positions(RowGroup.FAILED, True), "runs_failed_rows"),
     "active rows": (batches._positions(RowGroup.ACTIVE, False), "runs_in_window"),

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Integer, bindparam, delete, func, or_, select, update
+from sqlalchemy import Integer, bindparam, delete, func, literal_column, or_, select, update
 
 from covey.ids import new_id
 from covey.store.database import Record
@@ -68,7 +68,7 @@ _PUT_BACK = Query(
     update(calls).where(*_in_job).values(job_id=None, not_before=bindparam("after"), most=bindparam("at_most"))
 )
 _of_model = jobs.c.model == bindparam("model")
-_OTHERS_OPEN = Query(select(jobs.c.id).where(_of_model, ~_this, jobs.c.due_at.is_not(None)).limit(1))
+_OTHERS_OPEN = Query(select(jobs.c.id).where(_of_model, ~_this, jobs.c.due_at > literal_column("0")).limit(1))
 _KNOWN = Query(select(jobs.c.provider_id).where(among(jobs.c.provider_id, "ids")))
 _FORGET = Query(delete(jobs).where(jobs.c.due_at.is_(None), jobs.c.created_at < bindparam("before")))
 

@@ -28,7 +28,7 @@ _COUNTS = Query(
             for status in (RunStatus.RUNNING, RunStatus.WAITING, HELD)
         ),
         select(func.sum(PENDING))
-        .where(batches.c.tenant == _tenant, batches.c.finished_at.is_(None))
+        .where(batches.c.tenant.concat(word("")) == _tenant, batches.c.finished_at.is_(None))
         .where(batches.c.phase.in_([word(Phase.RUNNING), word(Phase.PAUSED)]))
         .scalar_subquery(),
     )
