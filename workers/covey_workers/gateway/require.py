@@ -9,16 +9,7 @@ from covey.fields import ARCADE
 from covey.redaction import redact
 from covey.text import dump
 from covey_workers.gateway.directory import source_of
-from covey_workers.gateway.tool import (
-    REQUIRE,
-    STRING,
-    STRINGS,
-    Arguments,
-    GatewayTool,
-    Names,
-    define,
-    unknown_tool,
-)
+from covey_workers.gateway.tool import REQUIRE, STRING, STRINGS, Arguments, GatewayTool, Names, define, unknown_tool
 from covey_workers.history import Call
 from covey_workers.outcomes import Failed, Parked, combined
 from covey_workers.remote.catalogues import Listed, Troubled, tools_of

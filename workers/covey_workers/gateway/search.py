@@ -9,15 +9,7 @@ from covey.errors import ToolError
 from covey.fields import prefix_of
 from covey.text import dump
 from covey_workers.gateway.ranking import Document, Index
-from covey_workers.gateway.tool import (
-    SEARCH,
-    STRING,
-    Arguments,
-    GatewayTool,
-    can_be_connected,
-    define,
-    why_absent,
-)
+from covey_workers.gateway.tool import SEARCH, STRING, Arguments, GatewayTool, can_be_connected, define, why_absent
 from covey_workers.history import Call
 from covey_workers.remote.tool import is_named
 from covey_workers.stretch import Stretch

@@ -13,7 +13,7 @@ _LONGEST_WINDOW = 60
 _MARGIN = 0.96
 _SAME_LIMIT = 0.92
 """A ceiling that is above the last by no more than this is taken for overshoot, which a token bucket allows."""
-_DIP, _DEEPEST_DIP = 0.7, 0.4
+_DIP, _DEEPEST_DIP = 0.85, 0.4
 
 
 @dataclass
