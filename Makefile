@@ -29,12 +29,14 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 bench: .venv/installed services
-	$(BIN)/uv venv -q --allow-existing --python $(BIN)/python .tools/dbos
-	$(BIN)/uv pip install -q --python .tools/dbos --compile-bytecode -r benchmarks/requirements.txt
+	$(BIN)/uv venv -q --allow-existing --python $(BIN)/python .tools/peers
+	$(BIN)/uv pip install -q --python .tools/peers --compile-bytecode -r benchmarks/peers/requirements.txt
+	$(if $(findstring --every-peer,$(ARGS)),scripts/conda-install temporal temporalio-cli=1.7.0)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 pins: .venv/installed
 	$(BIN)/uv pip compile -q pyproject.toml --group dev --universal --python-version 3.11 --no-header --no-annotate -o requirements.txt
+	$(BIN)/uv pip compile -q benchmarks/peers/requirements.in --python-version 3.11 --no-header --no-annotate -o benchmarks/peers/requirements.txt
 
 .PHONY: services
 services:

@@ -3,7 +3,6 @@
 import argparse
 import random
 import statistics
-import sys
 import tempfile
 import threading
 import time
@@ -15,19 +14,13 @@ import psutil
 import redis as redis_client
 import xlsxwriter
 
+from benchmarks.measuring import conclude, report, seconds
 from covey.testing import Failure, Reply, ScriptedModel, Tokens
 from tests.harness.deployment import Deployment
 from tests.harness.services import Postgres, Redis
 
 TEMPLATE = "Research {Company Name} in {City}"
 HEADER = ["id", "Company Name", "City", "Zip", "Notes"]
-missed = []
-
-
-def report(name, value, unit="", target=None):
-    met = target is None or (value <= target[1] if target[0] == "<=" else value >= target[1])
-    missed.extend([name] * (not met))
-    print(f"{name:70}{value:10.2f} {unit:4}", *(target or ()), "" if met else "MISSED", flush=True)
 
 
 def rows(count):
@@ -66,12 +59,6 @@ def deployed(script, limits="", *, embedded=False, workers=1, concurrency=200):
             deployment.redis_url = redis.url
             deployment.client.run("warm up")
             yield deployment
-
-
-def seconds(action):
-    began = time.perf_counter()
-    action()
-    return time.perf_counter() - began
 
 
 def p95(samples):
@@ -191,4 +178,4 @@ if __name__ == "__main__":
     for part in parser.parse_args().parts:
         print(f"\n{part}")
         parts[part]()
-    sys.exit(f"Missed: {missed}" if missed else 0)
+    conclude()

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.dashboard`: every page, over a million runs and two trees of 10,000. Fails past 200 ms.
+"""`python -m benchmarks.dashboard`: pages, lists and reports over a million runs. Fails if a page takes 200 ms.
 
 Covey makes one of each thing. SQL then multiplies the runs and their ledger rows, but not their journals, which pages
 only read by key. The first request for a page compiles its template and fills caches: it is shown, and not judged.
@@ -7,15 +7,16 @@ only read by key. The first request for a page compiles its template and fills c
 import argparse
 import asyncio
 import statistics
-import sys
 import tempfile
 import time
 from contextlib import ExitStack, aclosing
+from datetime import date, timedelta
 from pathlib import Path
 
 from sqlalchemy import text
 from sqlalchemy.schema import CreateIndex, DropIndex
 
+from benchmarks.measuring import conclude, report, seconds
 from covey.store import Store, rollups, schema, tables
 from covey.testing import Call, ScriptedModel
 from tests.dashboard.site import Visitor
@@ -27,6 +28,13 @@ from tests.harness.waiting import until
 TARGET_MS = 200
 DAYS, USERS, AGENTS, CALLS_PER_RUN = 30, 1000, 5, 3
 SHARE_IN_BATCH, ONE_FAILS_IN, ONE_CALL_IS_CUT_OFF_IN = 0.3, 50, 1000
+API = [
+    *(f"/v1/runs?{query}" for query in ("limit=1000", "status=failed", "status=timed_out&include_subagents=true")),
+    *(f"/v1/runs?{query}" for query in ("user=user7&agent=agent3", "agent=nobody", "queue=nowhere")),
+    *(f"/v1/runs?{name}={date.today() - timedelta(days)}" for name, days in (("until", DAYS - 2), ("since", -1))),
+    *(f"/v1/costs?group_by={by}" for by in ("model", "user", "agent,model,day", "user,day", "user,day&format=csv")),
+]
+COMMANDS = ["runs list", "runs list --status failed --user user7", "costs --group-by user"]
 AGENT = """
 [agents.wide]
 model = "main"
@@ -168,19 +176,21 @@ def populate(covey, size, children):
 
 
 def measure(covey, paths, repeats):
-    """Returns the pages that missed the target."""
-    visitor, missed = Visitor(covey.url, covey.api_key), []
-    print(f"{'Page':88}{'first':>8}{'median':>8}{'worst':>8}  ms")
+    visitor, client = Visitor(covey.url, covey.api_key), covey.client
+
+    def timed(name, action, target=None):
+        first, *rest = (1000 * seconds(action) for _ in range(repeats + 1))
+        report(f"{name[:50]:50} {first:5.0f} {statistics.median(rest):5.0f}", max(rest), "ms", target)
+
+    print("Each line has the first time, the median of the others, and the worst of those.")
     for path in paths:
-        times = []
-        for _ in range(repeats + 1):
-            began = time.perf_counter()
-            visitor.get(path, follow_redirects=False).raise_for_status()
-            times.append((time.perf_counter() - began) * 1000)
-        first, *rest = times
-        missed += [path] * (late := max(rest) > TARGET_MS)
-        print(f"{path:88}{first:8.0f}{statistics.median(rest):8.0f}{max(rest):8.0f}", "MISSED" * late, flush=True)
-    return missed
+        timed(path, lambda path=path: visitor.get(path, follow_redirects=False).raise_for_status(), ("<=", TARGET_MS))
+    for path in API:
+        timed(path, lambda path=path: covey.http.get(path).raise_for_status())
+    timed("SDK: 1,000 runs", lambda: client.runs(limit=1000))
+    timed("SDK: costs by user and day", lambda: client.costs(group_by=["user", "day"]))
+    for command in COMMANDS:
+        timed(f"covey {command}", lambda command=command: covey.fresh_command(*command.split()).check_returncode())
 
 
 def main():
@@ -189,7 +199,7 @@ def main():
     parser.add_argument("--runs", type=int, default=1_000_000)
     parser.add_argument("--children", type=int, default=10_000)
     parser.add_argument("--repeats", type=int, default=10)
-    options, missed = parser.parse_args(), []
+    options = parser.parse_args()
     for database in options.databases:
         print(f"\n{database}")
         with ExitStack() as stack:
@@ -201,8 +211,8 @@ def main():
                 Deployment(folder, project.config(model.url) + AGENT, *urls, **project.ENVIRONMENT)
             )
             covey.start()
-            missed += measure(covey, populate(covey, options.runs, options.children), options.repeats)
-    sys.exit(f"Missed: {missed}" if missed else 0)
+            measure(covey, populate(covey, options.runs, options.children), options.repeats)
+    conclude()
 
 
 if __name__ == "__main__":

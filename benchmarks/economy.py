@@ -7,7 +7,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.batches import missed, report
+from benchmarks.measuring import conclude, report
 from covey.testing import Call
 from tests.harness.billing.anthropic import Anthropic
 from tests.harness.billing.provider import PRICE
@@ -100,4 +100,4 @@ def forks():
 if __name__ == "__main__":
     three_turn_agents(int(sys.argv[1]) if sys.argv[1:] else 5000)
     forks()
-    sys.exit(f"Missed: {', '.join(missed)}" if missed else 0)
+    conclude()

@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.batches import report
+from benchmarks.measuring import report
 from tests.harness.deployment import Deployment
 from tests.harness.services import ROOT, Postgres, Redis
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import signal
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -12,8 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.__main__ import cpu_seconds
-from benchmarks.batches import missed, report, seconds
+from benchmarks.measuring import conclude, cpu_seconds, median_ms, report
 from covey import AsyncClient
 from covey.testing import Call, ScriptedModel
 from tests.harness.deployment import COVEY, Deployment
@@ -70,10 +68,6 @@ def megabytes(process):
     return psutil.Process(process.pid).memory_info().rss / 2**20
 
 
-def median_ms(action, rounds=60):
-    return 1000 * statistics.median(seconds(action) for _ in range(rounds))
-
-
 def idle_share(deployment):
     parts = [*deployment.workers, deployment.api, deployment.postgres.process]
     before = [cpu_seconds([part]) for part in parts]
@@ -99,7 +93,7 @@ def in_flight():
 
 def parked():
     with deployed() as d:
-        alone, (worker, api, _) = median_ms(lambda: d.client.run("2")), idle_share(d)
+        alone, (worker, api, _) = median_ms(lambda: d.client.run("2"), 60), idle_share(d)
         report("Idle: a worker", worker, "%", ("<=", 1))
         report("Idle: the API", api, "%", ("<=", 1))
         sizes = []
@@ -110,7 +104,7 @@ def parked():
             sizes.append(megabytes(d.workers[0]))
         report("From 10,000 parked runs to 100,000: a worker grows by", sizes[-1] - sizes[0], "MB", ("<=", 20))
         report("A standard run alone, with none parked", alone, "ms")
-        report("  with 100,000", median_ms(lambda: d.client.run("2")), "ms", ("<=", 1.25 * alone))
+        report("  with 100,000", median_ms(lambda: d.client.run("2"), 60), "ms", ("<=", 1.25 * alone))
         worker, _, database = idle_share(d)
         report("  idle worker", worker, "%", ("<=", 1))
         report("  idle PostgreSQL", database, "%")
@@ -167,4 +161,4 @@ if __name__ == "__main__":
     for part in (storage, in_flight, streams, parked):
         if part.__name__ in (sys.argv[1:] or [part.__name__]):
             part()
-    sys.exit(f"Missed: {', '.join(missed)}" if missed else 0)
+    conclude()

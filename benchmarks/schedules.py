@@ -3,7 +3,6 @@
 import argparse
 import asyncio
 import statistics
-import sys
 import time
 from contextlib import aclosing
 from datetime import UTC, datetime
@@ -11,7 +10,8 @@ from datetime import UTC, datetime
 import redis
 from sqlalchemy import func, select
 
-from benchmarks.batches import deployed, missed, report
+from benchmarks.batches import deployed
+from benchmarks.measuring import conclude, report
 from covey import AsyncClient
 from covey.config.tenants import TenantConfig
 from covey.store import Store
@@ -99,4 +99,4 @@ if __name__ == "__main__":
     plan = {name: getattr(options, name) for name in ("embedded", "workers", "concurrency")}
     with deployed(lambda _: Reply("ok", delay=1), **plan) as deployment:
         asyncio.run(measure(deployment, options.schedules, options.samples))
-    sys.exit(f"Missed: {missed}" if missed else 0)
+    conclude()

@@ -3,7 +3,6 @@
 import argparse
 import asyncio
 import statistics
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -11,7 +10,7 @@ from pathlib import Path
 import uvloop
 
 from benchmarks import contenders, with_covey
-from benchmarks.__main__ import cpu_seconds
+from benchmarks.measuring import cpu_seconds
 from covey import AsyncClient
 from tests.harness.deployment import Deployment
 from tests.harness.services import ROOT, Postgres, Redis
@@ -59,7 +58,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=5000, help="at most 100,000")
     count = parser.parse_args().runs
-    with contenders.module(sys.executable, "model") as model:
+    with contenders.model() as model:
         capped, uncapped = (measure(model.first_line, count, limits) for limits in ("", "max_published = 100_000"))
     print(f"{f'{count:,} runs':22}{'default':>10}{'no cap':>10}")
     for name, value in capped.items():
