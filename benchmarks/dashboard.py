@@ -10,7 +10,7 @@ import statistics
 import tempfile
 import time
 from contextlib import ExitStack, aclosing
-from datetime import date, timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from sqlalchemy import text
@@ -31,7 +31,10 @@ SHARE_IN_BATCH, ONE_FAILS_IN, ONE_CALL_IS_CUT_OFF_IN = 0.3, 50, 1000
 API = [
     *(f"/v1/runs?{query}" for query in ("limit=1000", "status=failed", "status=timed_out&include_subagents=true")),
     *(f"/v1/runs?{query}" for query in ("user=user7&agent=agent3", "agent=nobody", "queue=nowhere")),
-    *(f"/v1/runs?{name}={date.today() - timedelta(days)}" for name, days in (("until", DAYS - 2), ("since", -1))),
+    *(
+        f"/v1/runs?{name}={datetime.now(UTC).date() - timedelta(days)}"
+        for name, days in (("until", DAYS - 2), ("since", -1))
+    ),
     *(f"/v1/costs?group_by={by}" for by in ("model", "user", "agent,model,day", "user,day", "user,day&format=csv")),
 ]
 COMMANDS = ["runs list", "runs list --status failed --user user7", "costs --group-by user"]
