@@ -67,6 +67,12 @@ async def consult(ctx: RunContext, task: str) -> list[str]:
     return [(await helper.run(f"{task} {number}")).output for number in range(2)]
 
 
+@researcher.tool_plain(metadata={"idempotent": True})
+async def poll(model: str, count: int) -> int:
+    agent = Agent(own(model))
+    return len(await asyncio.gather(*(agent.run(str(number)) for number in range(count))))
+
+
 @researcher.tool
 async def delegate(ctx: RunContext, task: str) -> str:
     return (await helper.run(task, usage=ctx.usage)).output

@@ -124,3 +124,12 @@ def test_each_model_of_a_fallback_model_is_priced_and_only_the_last_is_retried(c
     run = covey.client.run("go", agent="wary", budget_usd=10)
     assert (run.error, [request.body["model"] for request in model.requests]) == (None, ["main", "spare"])
     assert (run.cost_usd, run.cost_complete) == (bill(model), True)
+
+
+@pytest.mark.parametrize(("alias", "count", "most_parks"), [("paced", 40, 0), ("rare", 3, 2)])
+def test_concurrent_calls_share_a_place_in_line_and_wake_only_for_a_turn(covey, model, alias, count, most_parks):
+    model.script = researching(Call("poll", {"model": alias, "count": count}))
+    run = covey.client.run("go", agent="researcher")
+    assert (run.output, len(model.requests)) == ({"seen": [str(count)]}, count + 2)
+    assert len(covey.events(run, "model.deferred")) <= most_parks
+    assert len(covey.events(run, "run.waiting")) <= most_parks

@@ -69,8 +69,8 @@ class History:
         """The last reply, if it called no tool."""
         self.failures: list[journal.ModelFailed] = []
         self.server_failures: list[journal.ServerFailed] = []
-        self.deferred: journal.ModelDeferred | None = None
-        """All three since the last reply."""
+        self.deferred: dict[str, float] = {}
+        """By model, the run's turn. All three since the last reply."""
         self.batched: dict[str, journal.ModelBatched] = {}
         """By purpose, the calls that have gone to a batch API."""
         self.budget_wait_ends: float | None = None
@@ -136,7 +136,7 @@ class History:
             case journal.EntryEnded():
                 self.messages.append(ModelResponse([TextPart(step.answer or "")]))
             case journal.ModelDeferred():
-                self.deferred = step
+                self.deferred[step.model] = step.until
             case journal.ServerFailed():
                 self.server_failures.append(step)
             case journal.BudgetExhausted():
@@ -196,7 +196,9 @@ class History:
         if step.what == "model":
             self.failures = [failure for failure in self.failures if failure.purpose != step.key]
             self.batched.pop(step.key, None)
-            self.deferred = self.budget_wait_ends = None
+            self.budget_wait_ends = None
+            if not self.steps.model_calls:
+                self.deferred = {}
 
     def _compact(self, step: journal.HistoryCompacted) -> None:
         tail = self.messages[max(0, len(self.messages) - step.kept) :]
@@ -210,7 +212,7 @@ class History:
         self.rollbacks.append(Rollback(reason, self._run_id, self.turn_under_way))
 
     def _forget_troubles(self) -> None:
-        self.failures, self.server_failures, self.budget_wait_ends, self.deferred = [], [], None, None
+        self.failures, self.server_failures, self.budget_wait_ends, self.deferred = [], [], None, {}
         self.batched = {}
 
     def _take_reply(self, reply: ModelResponse) -> None:

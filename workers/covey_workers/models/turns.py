@@ -32,21 +32,19 @@ async def take_turn(
     gate, run, history = gates.of(model), stretch.run, stretch.history
     if gate.open:
         return gate.passage()
-    told = history.deferred if history.deferred and history.deferred.model == model else None
-    if told and 0.005 < told.until - time.time() < LONGEST_SLEEP:
-        return await wait_until(stretch, told.until)
     await stretch.recorder.commit_notes()
     flow, likely = run.batch_id or f"{run.tenant} {run.priority}", size().likely_tokens if gate.limits.tpm else 0
     ask = Ask(flow, run.tenant, _WEIGHTS[run.priority], likely, max_output)
-    # A run that has waited out a failure has had its place in the line.
-    verdict = await gate.enter(ask, due=told is not None or bool(history.failures))
-    if isinstance(verdict, Later):
-        step = ModelDeferred(model, time.time() + verdict.delay)
-        if verdict.delay > LONGEST_SLEEP:
-            stretch.record(step)
-            return Parked([Want(WaitKind.RATE_LIMIT, line_of(model, ask), step.until - TIME_TO_WAKE)])
-        history.apply(step)
-        return await wait_until(stretch, step.until)
+    async with gate.line(run.id):  # Concurrent calls of one run have one place in the line, and take it in turn.
+        if (turn := history.deferred.get(model, 0)) > time.time() + 0.005:
+            return await _wait_for_turn(stretch, model, ask, turn)
+        # A run that has waited out a failure has had its place in the line.
+        verdict = await gate.enter(ask, due=bool(turn or history.failures))
+        if isinstance(verdict, Later):
+            step = ModelDeferred(model, time.time() + verdict.delay)
+            (stretch.record if verdict.delay > LONGEST_SLEEP else history.apply)(step)
+            return await _wait_for_turn(stretch, model, ask, step.until)
+        history.deferred.pop(model, None)
     permit, delay = verdict
     try:
         await asyncio.sleep(delay)
@@ -55,5 +53,12 @@ async def take_turn(
         raise
     if gates.cooling.get(model, 0) > time.time():
         permit(Report())
+        history.deferred.setdefault(model, time.time())  # It has had its place.
         return None
     return permit
+
+
+async def _wait_for_turn(stretch: Stretch, model: str, ask: Ask, turn: float) -> Parked | None:
+    if turn - time.time() > LONGEST_SLEEP:
+        return Parked([Want(WaitKind.RATE_LIMIT, line_of(model, ask), turn - TIME_TO_WAKE)])
+    return await wait_until(stretch, turn)
