@@ -11,6 +11,8 @@ from covey.backend import Backend
 from covey.keys import hash_of
 from covey.types.insights import SignInLink
 from covey_api.access import Caller, caller_with_id, caller_with_key
+from dataclasses import replace
+from covey.config import DEFAULT_TENANT
 
 SESSION_SECONDS = 7 * 86_400
 _LINK_SECONDS = 15 * 60
@@ -18,7 +20,8 @@ _LINK_SECONDS = 15 * 60
 
 async def _issue(backend: Backend, kind: str, caller: Caller, seconds: float) -> str:
     token = secrets.token_urlsafe(32)
-    await backend.vault.compare_and_set(_name(kind, token), None, f"{caller.key_id} {caller.tenant}", seconds)
+    kept = f"{caller.key_id} {caller.tenant} {'operator' if caller.operator else 'tenant'}"
+    await backend.vault.compare_and_set(_name(kind, token), None, kept, seconds)
     return token
 
 
@@ -27,9 +30,11 @@ def _name(kind: str, token: str) -> str:
 
 
 async def _holder(backend: Backend, kept: str | None) -> Caller | None:
-    key_id, _, tenant = (kept or "").partition(" ")
-    caller = await caller_with_id(backend, key_id) if kept else None
-    return caller and caller.acting_for(tenant)
+    if not kept:
+        return None
+    key_id, tenant, role = kept.split()
+    caller = await caller_with_id(backend, key_id)
+    return caller and replace(caller.acting_for(tenant), operator=role == "operator")
 
 
 async def _spend(backend: Backend, kind: str, token: str) -> str | None:
@@ -50,9 +55,10 @@ async def end_session(backend: Backend, token: str) -> None:
 
 
 async def new_link(backend: Backend, caller: Caller | None = None) -> SignInLink:
-    """By default, for the operator."""
+    """By default, for the operator. One that the operator makes for a tenant may be handed on, so it opens no other."""
     caller = caller or await caller_with_key(backend, str(backend.settings.api_key))
     assert caller
+    caller = replace(caller, operator=caller.operator and caller.tenant == DEFAULT_TENANT)
     url = f"{backend.public_url}/sign-in/{await _issue(backend, 'link', caller, _LINK_SECONDS)}"
     return SignInLink(url=url, expires_at=datetime.now(UTC) + timedelta(seconds=_LINK_SECONDS))
 

@@ -111,6 +111,13 @@ def test_the_operator_switches_tenant_and_forms_from_before_are_refused(visitor,
     assert visitor.send_form("/tenant", tenant="not a name").status_code == 422
 
 
+def test_a_link_that_the_operator_makes_for_a_tenant_opens_no_other(site):
+    visitor = Visitor(site.url)
+    page = visitor.get(site.http.post("/v1/sign-in-links", headers={"Covey-Tenant": "guest"}).json()["url"])
+    assert ("guest" in text_of(page), "Workers" in text_of(page)) == (True, False)
+    assert visitor.send_form("/tenant", tenant="default").status_code == 403
+
+
 @pytest.mark.parametrize("kind", ["postgresql"])
 def test_sessions_and_links_work_across_api_processes_and_leave_no_secret_behind(site, postgres, new_key):
     second, key = site.spawn("api", "--port", 0).ready(), new_key("acme")

@@ -1,6 +1,7 @@
 """One request to a model, streamed only if the run's caller asked for that."""
 
 import asyncio
+from contextlib import closing
 from typing import Any, cast
 
 from pydantic_ai.direct import model_request, model_request_stream
@@ -11,6 +12,7 @@ from pydantic_ai.settings import ModelSettings
 from covey.text import scrub
 from covey_workers.models.caching import Marks
 from covey_workers.models.catalog import Endpoint
+from covey_workers.models.deltas import Deltas
 from covey_workers.models.failures import BrokenStream, Failure
 from covey_workers.models.question import TURN, Question
 from covey_workers.models.search import with_search
@@ -64,14 +66,14 @@ async def request_reply(
 
 async def _stream(stretch: Stretch, options: dict[str, Any]) -> ModelResponse:
     async with model_request_stream(**options) as stream:
-        async for event in stream:
-            match event:
-                case (
-                    PartStartEvent(part=TextPart(content=text))
-                    | PartDeltaEvent(delta=TextPartDelta(content_delta=text))
-                ):
-                    if text:
-                        stretch.recorder.show("model.delta", {"text": scrub(text)})
+        with closing(Deltas(lambda text: stretch.recorder.show("model.delta", {"text": scrub(text)}))) as deltas:
+            async for event in stream:
+                match event:
+                    case (
+                        PartStartEvent(part=TextPart(content=text))
+                        | PartDeltaEvent(delta=TextPartDelta(content_delta=text))
+                    ) if text:
+                        deltas.add(text)
         reply = stream.get()
     # For a stream that just stops, the library makes up the finish reason "stop".
     if reply.state not in ("complete", "suspended") or (
