@@ -5,14 +5,14 @@ and it is worth nothing once that key is revoked.
 """
 
 import secrets
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from covey.backend import Backend
+from covey.config import DEFAULT_TENANT
 from covey.keys import hash_of
 from covey.types.insights import SignInLink
 from covey_api.access import Caller, caller_with_id, caller_with_key
-from dataclasses import replace
-from covey.config import DEFAULT_TENANT
 
 SESSION_SECONDS = 7 * 86_400
 _LINK_SECONDS = 15 * 60
