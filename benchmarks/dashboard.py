@@ -105,7 +105,7 @@ def multiply(connection, size, run_id, batch_id, schedule_id, tree_id):
         f" WHERE parent_id = '{tree_id}' AND id NOT LIKE '%00'"
     )
     cut_off = f"CASE WHEN CAST(runs.created_at * 7 AS BIGINT) % {ONE_CALL_IS_CUT_OFF_IN} = calls.number"
-    ledger = {name: f"runs.{name}" for name in ("path", "user_id", "agent", "batch_id", "schedule_id")}
+    ledger = {name: f"runs.{name}" for name in ("user_id", "agent", "batch_id", "schedule_id")}
     ledger |= {"run_id": "runs.id", "epoch": 99, "number": "calls.number", "at": "runs.created_at + calls.number"}
     ledger |= {
         "status": f"{cut_off} THEN 'cut_off' ELSE 'answered' END",

@@ -11,6 +11,11 @@ def new_id(prefix: str) -> str:
     return f"{prefix}_{next_microsecond():014x}{secrets.token_hex(6)}"
 
 
+def first_id_at(prefix: str, moment: float) -> str:
+    """Sorts before the ids that are made from then on, and after the earlier ones."""
+    return f"{prefix}_{min(max(0, int(moment * 1e6)), 16**14 - 1):014x}"
+
+
 def next_microsecond() -> int:
     global _latest
     _latest = max(time.time_ns() // 1000, _latest + 1)

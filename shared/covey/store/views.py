@@ -10,7 +10,7 @@ from pydantic_core import from_json
 from sqlalchemy import Integer, bindparam, func, select, true
 
 from covey.errors import not_found
-from covey.ids import may_be_id
+from covey.ids import first_id_at, may_be_id
 from covey.money import from_nanos
 from covey.store import waits
 from covey.store.database import Record
@@ -90,12 +90,19 @@ async def list_runs(store: Store, tenant: str, where: RunFilter, *, limit: int, 
     """Newest first, except that the children of one run come in input order."""
     given = {**vars(where), "cursor": cursor}
     params = {name: value for name, value in given.items() if value is not None and value is not False}
+    # No index has the time, but ids do, give or take a clock that was set back.
+    ids = {
+        "since_id": first_id_at("run", (where.since or 0) - 3600),
+        "until_id": first_id_at("run", (where.until or 0) + 3600),
+    }
     # A query for each stored status, since only then does an index have them in order.
     stored = [HELD, where.status] if where.status is RunStatus.QUEUED else [where.status]
     found = {
         row["id"]: row
         for status in stored
-        for row in await store.fetch(_listing(frozenset(params), status), **params, tenant=tenant, limit=limit + 1)
+        for row in await store.fetch(
+            _listing(frozenset(params), status), **params, **ids, tenant=tenant, limit=limit + 1
+        )
     }
     rows = [found[run_id] for run_id in sorted(found, reverse=where.parent_id is None)]
     data = await _present(store, rows[:limit])
@@ -111,8 +118,8 @@ def _listing(given: frozenset[str], status: str | None) -> Query:
         **{name: runs.c[name] == bindparam(name) for name in _MATCHED},
         # The caller has found the parent within its tenant. Saying so again would lead SQLite to the wrong index.
         "tenant": true() if ascending else tenant == bindparam("tenant"),
-        "since": runs.c.created_at >= bindparam("since"),
-        "until": runs.c.created_at < bindparam("until"),
+        "since": (runs.c.created_at >= bindparam("since")) & (runs.c.id > bindparam("since_id")),
+        "until": (runs.c.created_at < bindparam("until")) & (runs.c.id < bindparam("until_id")),
         "roots_only": runs.c.parent_id.is_(None),
         "outside_batches": runs.c.batch_id.is_(None),
         "cursor": runs.c.id > bindparam("cursor") if ascending else runs.c.id < bindparam("cursor"),
