@@ -1,6 +1,7 @@
 """`python -m benchmarks.scale [PART...]`: memory, storage and load at large sizes. Fails if a target is missed."""
 
 import asyncio
+import re
 import signal
 import subprocess
 import sys
@@ -133,6 +134,27 @@ def storage():
             report(f"  {name}", (d.number(query) - before[name]) / 5000)
 
 
+def statements():
+    with deployed() as d:
+        d.postgres.sql(d.database_url, "ALTER SYSTEM SET log_statement = 'all'")
+        d.postgres.sql(d.database_url, "SELECT pg_reload_conf()")
+
+        def count():
+            return len(re.findall(rb"LOG:  (?:execute|statement)", (d.postgres.folder / "log").read_bytes()))
+
+        def per(name, runs, action):
+            before = count()
+            action()
+            report(f"SQL statements {name}", (count() - before) / runs)
+
+        per("a second, of an idle worker and API", 10, lambda: time.sleep(10))
+        per("for a standard run alone", 100, lambda: [d.client.run("2") for _ in range(100)])
+        rows = [f"2 {n}" for n in range(2000)]
+        per(
+            "for one of a batch", 2000, lambda: d.client.wait_batch(d.client.submit_batch(rows, max_concurrency=200).id)
+        )
+
+
 def streams():
     with deployed(1000) as d:
 
@@ -158,7 +180,7 @@ def streams():
 
 
 if __name__ == "__main__":
-    for part in (storage, in_flight, streams, parked):
+    for part in (storage, statements, in_flight, streams, parked):
         if part.__name__ in (sys.argv[1:] or [part.__name__]):
             part()
     conclude()

@@ -13,7 +13,7 @@ from sqlalchemy import update
 
 from covey import ApiError
 from covey.config import parse_config
-from covey.store import Store, ceilings, claims, endings, leases, sweeps, transaction
+from covey.store import Store, ceilings, claims, endings, leases, parking, sweeps, transaction
 from covey.store.schedules import controls, firing, views
 from covey.store.sql import Query
 from covey.store.tables import budgets, schedules
@@ -64,7 +64,7 @@ class Hourly:
 
     async def park(self, kind):
         want = Want(kind, "subject", NOON + 10**6, "{}" if kind.on_person else None)
-        await claims.park_run(self.store, await self.claim(), claims.Progress(), [want])
+        await parking.park_run(self.store, await self.claim(), claims.Progress(), [want])
 
     def view(self):
         return views.get_schedule(self.store, "default", self.id)

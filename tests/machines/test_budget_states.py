@@ -9,7 +9,7 @@ from hypothesis.stateful import initialize, invariant, precondition, rule
 
 from covey.config.budgets import BudgetConfig
 from covey.money import from_nanos, to_nanos
-from covey.store import audits, budgets, claims, endings, tables, topups
+from covey.store import audits, budget_waits, budgets, claims, endings, parking, tables, topups
 from covey.store.budgets import Period, Ref
 from covey.store.claims import Claim, Fenced, OverBudget, Progress
 from covey.store.ledger import Attempt, CallStatus, Charge, Hold
@@ -100,7 +100,7 @@ class Budgets(StoreMachine):
             assert result.shortfall.exhausted == bool(exhausted)
             kind, detail = (WaitKind.BUDGET, "{}") if exhausted else (WaitKind.RESERVATIONS, None)
             want = Want(kind, result.shortfall.budget_id, detail=detail, amount=bound)
-            self.do(claims.park_run(self.store, call.claim, Progress(), [want]))
+            self.do(parking.park_run(self.store, call.claim, Progress(), [want]))
             self.release(call.claim.__eq__)
 
     @precondition(lambda self: self.lost)
@@ -154,7 +154,7 @@ class Budgets(StoreMachine):
         """The quick sweep alone must wake whoever fits, and whoever waits for reservations that cannot help."""
         while True:
             waiting = [wait for wait in self.rows(tables.waits) if wait.amount and not wait.outcome]
-            self.do(topups.wake_contended(self.store, DECLARED))
+            self.do(budget_waits.wake_contended(self.store, DECLARED))
             if waiting == [wait for wait in self.rows(tables.waits) if wait.amount and not wait.outcome]:
                 break
         for wait in waiting:

@@ -10,7 +10,7 @@ from hypothesis.stateful import initialize, invariant, precondition, rule
 
 from covey import ApiError
 from covey.journal import Note
-from covey.store import claims, endings, fanouts, sweeps, tables
+from covey.store import claims, endings, fanouts, parking, sweeps, tables
 from covey.store.claims import Fenced, Progress
 from covey.store.submissions import submit_run
 from covey.store.waits import Want
@@ -75,7 +75,7 @@ class Runs(StoreMachine):
             case "join":
                 await fanouts.join_group(store, claim, group)
             case "park":  # Perhaps after its subagents have ended.
-                await claims.park_run(store, claim, Progress(), [Want(WaitKind.CHILDREN, group.group_id)])
+                await parking.park_run(store, claim, Progress(), [Want(WaitKind.CHILDREN, group.group_id)])
             case "fan_out":
                 if not await fanouts.join_group(store, claim, group):
                     await self.perform(claim, "park", shape)

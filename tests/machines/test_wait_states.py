@@ -9,7 +9,7 @@ from hypothesis.stateful import initialize, invariant, precondition, rule
 
 from covey import ApiError
 from covey.fields import DEFAULT_ACCOUNT
-from covey.store import claims, connections, endings, inbox, sweeps, tables
+from covey.store import connection_waits, connections, endings, inbox, parking, sweeps, tables
 from covey.store.claims import Claim, Fenced, Progress
 from covey.store.submissions import submit_run
 from covey.store.waits import Want
@@ -92,7 +92,7 @@ class Waits(StoreMachine):
             [self.expected[i] for i in self.having("running")] or [r for r in self.expected.values() if r.claim], number
         )
         wants = [self.want(run, need, span) for need, span in needs.items()]
-        [result] = self.at_once([claims.park_run(self.store, run.claim, Progress(), wants)])
+        [result] = self.at_once([parking.park_run(self.store, run.claim, Progress(), wants)])
         if run.status != "running":
             assert isinstance(result, Fenced)
             return
@@ -104,8 +104,8 @@ class Waits(StoreMachine):
 
     def want(self, run, need, span):
         if need == "connection":
-            ask = connections.Ask(DEFAULT_ACCOUNT, "server", ["read"], {})
-            return connections.want_connection(connection_of(run.user), run.generation, ask, span)
+            ask = connection_waits.Ask(DEFAULT_ACCOUNT, "server", ["read"], {})
+            return connection_waits.want_connection(connection_of(run.user), run.generation, ask, span)
         kind = WaitKind(need.split()[0])
         return Want(kind, need, time.time() + span, "{}" if kind.on_person else None)
 

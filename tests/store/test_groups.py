@@ -5,7 +5,7 @@ from unittest.mock import create_autospec
 
 import pytest
 
-from covey.store import Store, claims, endings
+from covey.store import Store, claims, endings, parking
 from covey.store.claims import Fenced, Progress
 from covey.store.transaction import Transaction
 from covey.store.waits import Want
@@ -47,7 +47,7 @@ async def test_however_parking_finishing_and_cancelling_race_the_parent_is_queue
         moves += [
             endings.cancel_run(chance.choice(stores), "default", m.id, m.parent_id) for m in chance.sample(members, 2)
         ]
-        moves += [claims.park_run(chance.choice(stores), parent, Progress(), CHILDREN)]
+        moves += [parking.park_run(chance.choice(stores), parent, Progress(), CHILDREN)]
         chance.shuffle(moves)
         cut = chance.randrange(len(moves))
         await asyncio.gather(*moves[:cut])
@@ -62,7 +62,7 @@ async def test_children_that_ended_before_the_park_are_not_missed(store):
     parent = await claimed(store)
     await join(store, parent, "g", 1, 1)
     await finish(store, (await runs_where(store, parent_id=parent.run_id))[0].id)
-    await claims.park_run(store, parent, Progress(), CHILDREN)
+    await parking.park_run(store, parent, Progress(), CHILDREN)
     assert (await view(store, parent.run_id)).status == "queued"
 
 
@@ -87,7 +87,7 @@ async def test_cancelling_a_tree_takes_no_more_statements_for_more_parked_childr
         children = await runs_where(store, parent_id=root.run_id)
         held = await asyncio.gather(*(claims.claim_run(store, child.id, "w") for child in children))
         await asyncio.gather(
-            *(claims.park_run(store, claim, Progress(), [Want(WaitKind.TIMER, "", 1e10)]) for claim in held)
+            *(parking.park_run(store, claim, Progress(), [Want(WaitKind.TIMER, "", 1e10)]) for claim in held)
         )
         with monkeypatch.context() as patch:
             patch.setattr(

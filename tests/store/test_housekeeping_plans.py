@@ -14,6 +14,7 @@ from covey.store import (
     audits,
     authorizations,
     backlog,
+    budget_waits,
     budgets,
     connections,
     deferrals,
@@ -25,7 +26,6 @@ from covey.store import (
     rollups,
     secrets,
     sweeps,
-    topups,
     trash,
 )
 from covey.store.batches import controls
@@ -75,8 +75,8 @@ DUTIES = {
     sweeps.fire_due_waits: [],
     sweeps.owned_epochs: ["me"],
     sweeps.recover_orphans: ["me"],
-    topups.wake_awaited: [MONTHLY],
-    topups.wake_contended: [MONTHLY],
+    budget_waits.wake_awaited: [MONTHLY],
+    budget_waits.wake_contended: [MONTHLY],
     trash.empty_trash: [],
 }
 

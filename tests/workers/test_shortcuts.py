@@ -7,6 +7,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 from pydantic_ai.direct import model_request
+from pydantic_ai.exceptions import ModelHTTPError
 from pydantic_ai.messages import (
     BinaryContent,
     CachePoint,
@@ -23,7 +24,9 @@ from pydantic_ai.models import ModelRequestParameters, infer_model
 from pydantic_ai.providers import infer_provider_class
 from pydantic_ai.tools import ToolDefinition
 
+from covey.config import Config
 from covey.http import bare_session, concurrent_client
+from covey_workers.models.catalog import Catalog
 from covey_workers.models.failures import Failure, classify
 from covey_workers.models.shortcuts import take_shortcuts, tools_are_ours
 from tests.harness.providers import anthropic_message, json_server
@@ -174,3 +177,18 @@ async def test_a_proxy_is_not_passed_by(monkeypatch):
         async with both("openai-chat:m", None, base_url=behind) as (_, quick):
             assert (await outcome(quick))[0] == [TextPart("ok")]
     assert [request["path"] for request in requests] == [f"{behind}/chat/completions"]
+
+
+@pytest.mark.parametrize("name", REPLIES)
+async def test_a_key_as_it_was_saved_in_a_file_works_and_stays_secret(name, monkeypatch):
+    async def handle(request):
+        return web.json_response({"error": {"message": f"Refused {request.headers['Authorization']}."}}, status=401)
+
+    for variable in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY"):
+        monkeypatch.setenv(variable, "key-from-a-saved-file\r\n")
+    async with RawTestServer(handle) as server:
+        catalog = Catalog(Config(models={"m": {"model": name, "base_url": str(server.make_url(""))}}))
+        with pytest.raises(ModelHTTPError) as refused:
+            await model_request(catalog.get("m").model, MESSAGES)
+        await catalog.close()
+    assert "Refused Bearer [redacted]" in classify(refused.value, 1).message

@@ -10,7 +10,7 @@ from covey.backend import Backend
 from covey.errors import ConfigError
 from covey.redaction import describe, diagnostic
 from covey.signals import Topic
-from covey.store import claims, declines, files, replay
+from covey.store import claims, declines, files, parking, replay
 from covey.store.claims import Claim, Fenced, Progress
 from covey.store.leases import Registration
 from covey.store.store import outlasting
@@ -143,7 +143,7 @@ class Executor:
                     store, claim, progress, output=None if output is None else dump(output), error=error
                 )
             case Parked(wants):
-                await claims.park_run(store, claim, progress, wants)
+                await parking.park_run(store, claim, progress, wants)
             case TimedOut():
                 await claims.time_out_run(store, claim, progress)
             case HandedBack():

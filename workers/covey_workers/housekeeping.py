@@ -12,6 +12,7 @@ from covey.signals import Topic
 from covey.store import (
     audits,
     backlog,
+    budget_waits,
     connections,
     deliveries,
     health,
@@ -21,7 +22,6 @@ from covey.store import (
     rollups,
     secrets,
     sweeps,
-    topups,
     trash,
 )
 from covey.store.batches import controls
@@ -85,7 +85,7 @@ class Housekeeping:
             _every(3, lambda: connections.finish_waking(store)),
             _every(3, self._answer_probes, sooner=nudges[Topic.PROBE]),
             _every(2, self._wake_for_budgets, sooner=nudges[Topic.BUDGET]),
-            _every(25, lambda: topups.wake_awaited(store, config.budgets)),
+            _every(25, lambda: budget_waits.wake_awaited(store, config.budgets)),
             _every(3, self._audit_budgets),
             _every(3, lambda: controls.tend(store)),
             _every(2, self._executor.models.gates.renew),
@@ -124,7 +124,7 @@ class Housekeeping:
             self._fleet = fleet
 
     async def _wake_for_budgets(self) -> None:
-        await topups.wake_contended(self._backend.store, self._backend.config.budgets)
+        await budget_waits.wake_contended(self._backend.store, self._backend.config.budgets)
         await asyncio.sleep(0.02)  # Every settled call nudges, and those just woken need a moment to reserve.
 
     async def _answer_probes(self) -> None:

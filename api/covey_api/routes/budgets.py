@@ -1,7 +1,7 @@
 from fastapi import APIRouter, Request
 
 from covey.money import format_usd, from_nanos, to_nanos
-from covey.store import topups, views
+from covey.store import budget_waits, topups, views
 from covey.store.budgets import id_for
 from covey.store.ceilings import ceiling_of
 from covey.types import Budget, Page, Run, TopUp
@@ -34,7 +34,7 @@ async def set_budget(request: Request, budget_id: str) -> Budget:
     """Set a budget's cap. For a day or a month, it holds for that period only."""
     services, cap = services_of(request), await _cap_in(request, budget_id)
     budget = await topups.set_cap(services.store, caller_of(request).tenant, budget_id, cap)
-    await topups.wake_for_budget(services.store, budget.id, services.config.budgets)
+    await budget_waits.wake_for_budget(services.store, budget.id, services.config.budgets)
     return budget
 
 
@@ -43,7 +43,7 @@ async def set_run_budget(request: Request, run_id: str) -> Run:
     services, tenant = services_of(request), caller_of(request).tenant
     run = await views.get_run(services.store, tenant, run_id)
     budget = await topups.set_run_cap(services.store, tenant, run.id, await _cap_in(request, id_for(run.id)))
-    await topups.wake_for_budget(services.store, budget.id, services.config.budgets)
+    await budget_waits.wake_for_budget(services.store, budget.id, services.config.budgets)
     run = await views.get_run(services.store, tenant, run_id)
     await services.add_links(run.waits, caller_of(request))
     return run

@@ -14,7 +14,7 @@ from covey.connections.links import Invitation
 from covey.connections.providers import account_chooser, identity
 from covey.errors import ApiError, CoveyError, invalid, not_found
 from covey.fields import ARCADE, is_url
-from covey.store import authorizations, connections, secrets
+from covey.store import authorizations, connection_waits, connections, secrets
 from covey.store.database import Record
 from covey.types.connections import Connection, ConnectionRequest
 
@@ -71,7 +71,7 @@ class Consent:
         oauth = self._oauth_of(row, invitation.server)
         auth = oauth.auth(row["tenant"], row["user_id"] or None, row["account"])
         challenge = Challenge(server_url=oauth.url, params=invitation.challenge) if invitation.challenge else None
-        wanted = await connections.wanted_scopes(self._store, invitation.connection, invitation.generation)
+        wanted = await connection_waits.wanted_scopes(self._store, invitation.connection, invitation.generation)
         discovery, scopes = await oauth.preview(auth, challenge, wanted)
         return Offer(row["tenant"], row["user_id"] or None, row["account"], scopes, discovery, auth, challenge, wanted)
 

@@ -1,27 +1,21 @@
-"""Connections, and the waits for them. A wait's subject is a connection at one generation."""
+"""Users' connections. A wait's subject is one of them at one generation, and a new generation wakes it."""
 
-import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
-from pydantic_core import from_json
 from sqlalchemy import Integer, bindparam, delete, select, update
 
 from covey.fields import ARCADE, DEFAULT_ACCOUNT
 from covey.ids import may_be_id
-from covey.store import authorizations, waits
+from covey.store import waits
 from covey.store.database import Record
 from covey.store.reads import Listing, by_key
 from covey.store.sql import Query, among, word
-from covey.store.state import RunState
 from covey.store.store import Store
 from covey.store.tables import connections, health
 from covey.store.tables import waits as wait_rows
 from covey.store.transaction import Transaction
-from covey.store.waits import Want
 from covey.store.wakes import wake_found
 from covey.text import digest_of, dump
-from covey.types import WaitKind
 
 _this = connections.c.id == bindparam("connection")
 _earlier = (wait_rows.c.subject > bindparam("first"), wait_rows.c.subject < bindparam("current"), waits.OPEN)
@@ -32,7 +26,7 @@ _REVIVE = Query(
     .where(_this, connections.c.tenant.concat(word("")) == word(""))  # Not by the index of all deleted users.
     .values(tenant=bindparam("tenant"), user_id=bindparam("user_id"), account=bindparam("account"))
 )
-_BY_FAMILY = Query(
+BY_FAMILY = Query(
     select(connections.c.family, connections.c.account)
     .where(among(connections.c.family, "families"), connections.c.connected_at.is_not(None))
     .order_by(connections.c.account)
@@ -62,7 +56,6 @@ _UNBOUND = Query(
     .where(wait_rows.c.detail.like(word('{"account":null,%')))
     .limit(200)
 )
-_DETAILS = Query(select(wait_rows.c.detail).distinct().where(wait_rows.c.subject == bindparam("subject"), waits.OPEN))
 
 
 def connection_id(tenant: str, user: str | None, server_url: str, account: str | None = None) -> str:
@@ -83,37 +76,9 @@ def parse_subject(subject: str) -> tuple[str, int]:
     return connection, int(generation)
 
 
-@dataclass(frozen=True)
-class Ask:
-    """The detail of a connection wait."""
-
-    account: str | None
-    """None if any will do. It stands first, where `_UNBOUND` looks for it."""
-    server: str
-    scopes: Sequence[str]
-    challenge: dict[str, str]
-    """For Arcade, the `tool` and the `flow`."""
-    purpose: str | None = None
-
-
-def want_connection(connection: str, generation: int, ask: Ask, timeout: float) -> Want:
-    return Want(WaitKind.CONNECTION, subject_of(connection, generation), time.time() + timeout, dump(vars(ask)))
-
-
-def merge_scopes(wants: Sequence[Want]) -> list[Want]:
-    """Give each want of a connection the scopes of all that share its subject, since they become one wait."""
-    merged = []
-    for want in wants:
-        if want.kind is WaitKind.CONNECTION:
-            details = [from_json(other.detail or "") for other in wants if other.subject == want.subject]
-            scopes = list(dict.fromkeys(scope for detail in details for scope in detail["scopes"]))
-            purpose = next((detail["purpose"] for detail in details if detail["purpose"]), None)
-            want = replace(want, detail=dump({**details[-1], "scopes": scopes, "purpose": purpose}))
-        merged.append(want)
-    return merged
-
-
-async def _add(tx: Transaction, connection: str, tenant: str, user: str | None, server: str, account: str) -> int:
+async def hold_connection(
+    tx: Transaction, connection: str, tenant: str, user: str | None, server: str, account: str
+) -> int:
     """Returns its generation, which holds until the transaction ends."""
     owner = {"tenant": tenant, "user_id": user or "", "account": account}
     fresh = {"generation": 0, "woken": 0, "connected_at": None}
@@ -122,22 +87,11 @@ async def _add(tx: Transaction, connection: str, tenant: str, user: str | None, 
     return int((await tx.fetch(_HOLD, connection=connection))[0][0])
 
 
-async def is_answered(tx: Transaction, run: RunState, want: Want) -> bool:
-    """Whether a consent came while the run was on its way to park. A later consent will see its wait."""
-    (connection, generation), ask = parse_subject(want.subject), Ask(**from_json(want.detail or ""))
-    if await _add(tx, connection, run.tenant, run.user_id, ask.server, ask.account or DEFAULT_ACCOUNT) > generation:
-        return True
-    if ask.server.startswith(ARCADE):
-        authorizations.watch(tx, connection, generation, ask.challenge["flow"])
-        return False
-    return ask.account is None and bool(await tx.fetch(_BY_FAMILY, families=[connection]))
-
-
 async def add_connection(
     store: Store, connection: str, tenant: str, user: str | None, server: str, account: str
 ) -> int:
     """Returns its generation."""
-    return await store.write(lambda tx: _add(tx, connection, tenant, user, server, account))
+    return await store.write(lambda tx: hold_connection(tx, connection, tenant, user, server, account))
 
 
 async def connected_accounts(store: Store, family: str) -> list[str]:
@@ -146,7 +100,7 @@ async def connected_accounts(store: Store, family: str) -> list[str]:
 
 async def _by_family(store: Store, families: list[str]) -> list[list[str]]:
     found: dict[str, list[str]] = {family: [] for family in families}
-    for family, account in await store.fetch(_BY_FAMILY, families=list(found)):
+    for family, account in await store.fetch(BY_FAMILY, families=list(found)):
         found[family].append(account)
     return [found[family] for family in families]
 
@@ -173,16 +127,6 @@ async def list_connections(
     store: Store, tenant: str, limit: int, cursor: str | None, **equal: str | None
 ) -> Sequence[Record]:
     return await _LISTING.read(store, limit, cursor, tenant=tenant, **equal)
-
-
-async def wanted_scopes(store: Store, connection: str, generation: int) -> list[str]:
-    """What all the runs that wait for this connection need, so that one consent serves them all."""
-    rows = await store.fetch(_DETAILS, subject=subject_of(connection, generation))
-    return sorted({scope for (detail,) in rows for scope in from_json(detail)["scopes"]})
-
-
-async def is_awaited(store: Store, connection: str, generation: int) -> bool:
-    return bool(await store.fetch(_DETAILS, subject=subject_of(connection, generation)))
 
 
 async def advance_connection(store: Store, connection: str, *, connected: bool, only_from: int | None = None) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from covey.connections.arcade import Arcade, ArcadeError, Authorization, user_id
 from covey.fields import ARCADE
 from covey.store import Store, connections
-from covey.store.connections import Ask
+from covey.store.connection_waits import Ask
 from covey.store.database import Record
 from covey.store.store import outlasting
 from covey.text import dump

@@ -10,7 +10,7 @@ from pydantic_core import from_json
 from covey.backend import Backend
 from covey.connections.arcade import Arcade, ArcadeError
 from covey.errors import ConfigError
-from covey.store import authorizations, connections
+from covey.store import authorizations, connection_waits, connections
 from covey.store.database import Record
 from covey_workers.arcade.toolkit import Toolkit
 from covey_workers.remote.fairness import FairLimit
@@ -52,7 +52,7 @@ class Toolkits:
 
     async def _check(self, api: Arcade, row: Record) -> None:
         connection, generation = row["connection"], row["generation"]
-        if await connections.is_awaited(self._store, connection, generation):
+        if await connection_waits.is_awaited(self._store, connection, generation):
             statuses = [await _status_of(api, flow) for flow in from_json(row["flows"])]
             if not (connected := "completed" in statuses) and statuses[0] != "failed":
                 return

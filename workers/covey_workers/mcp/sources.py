@@ -10,7 +10,7 @@ from covey.backend import Backend
 from covey.errors import CoveyError
 from covey.fields import DEFAULT_ACCOUNT
 from covey.journal import AccountBound
-from covey.store.connections import Ask
+from covey.store.connection_waits import Ask
 from covey_workers.history import Call
 from covey_workers.mcp.elicitation import Dialogue
 from covey_workers.mcp.pool import Owner

@@ -106,9 +106,8 @@ class Catalog:
             advice = f"Install Covey's `{extra}` extra: covey[{extra}]." if extra else redaction.describe(error)
             raise ConfigError(f"The provider of model {name!r} is not installed. {advice}") from None
         except (UserError, ValueError) as error:
-            cause = re.sub(
-                r" or pass it via .*", ".", redaction.diagnostic(str(error))
-            )  # The rest is for library users.
+            # What follows that is for users of the library.
+            cause = re.sub(r" or pass it via .*", ".", redaction.diagnostic(str(error)))
             raise ConfigError(f"Model {name!r} cannot be used: {cause}") from None
         # The SDK's own retries would bypass the ledger and the cool-down.
         client = getattr(model.provider, "client", None)
@@ -116,6 +115,8 @@ class Catalog:
             client.max_retries = 0  # type: ignore[union-attr]
         elif model.system == "cohere":  # Its client takes this only per request.
             settings = {"max_retries": 0, **settings}
+        if isinstance(key := getattr(client, "api_key", None), str):  # One that was read from a file ends in a newline.
+            client.api_key = key.strip()  # type: ignore[union-attr]
         take_shortcuts(model, lambda: self._session)
         return Endpoint(name, model_id, model, settings, config)
 

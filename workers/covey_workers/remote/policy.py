@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import takewhile
 
 from covey.journal import ServerFailed, ServerSkipped
-from covey.store.connections import want_connection
+from covey.store.connection_waits import want_connection
 from covey.store.waits import Want
 from covey.types import WaitKind
 from covey_workers.asking import answer_to

@@ -1,7 +1,7 @@
 """Why a source cannot be used now. A `Trouble` means that nothing was done that must not be done again."""
 
 from covey.errors import CoveyError
-from covey.store.connections import Ask
+from covey.store.connection_waits import Ask
 
 
 class Trouble(CoveyError):

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import bindparam, exists, or_, select
 
 from covey.errors import ApiError
-from covey.store import budgets, endings, topups, waits
+from covey.store import budget_waits, budgets, endings, topups, waits
 from covey.store.batches import intake, marks, plans, window
 from covey.store.batches.state import BatchState, Phase, lock_batch
 from covey.store.sql import Query, word
@@ -145,7 +145,7 @@ async def set_cap(store: Store, tenant: str, batch_id: str, cap: int) -> None:
     except ApiError:
         await store.write(apply)
     await change(store, batch_id, lambda _: None)
-    await topups.wake_for_budget(store, budgets.id_for(batch_id), {})
+    await budget_waits.wake_for_budget(store, budgets.id_for(batch_id), {})
 
 
 async def tend(store: Store) -> None:
