@@ -51,12 +51,12 @@ def compare(workload, peers, rounds, model_url):
         for contender, taken in samples.items():
             taken.append(measure(contender, workload, model_url))
     keys = list(samples["covey"][0])
-    print(f"{'':22}{''.join(f'{key:>14}' for key in keys)}   Covey is better by, in each round")
+    print(f"{'':22}{''.join(f'{key:>14}' for key in keys)}   Covey is better by: and in each round")
     ratios = {}
     for contender, taken in samples.items():
         medians = {key: statistics.median(sample.get(key, 0) for sample in taken) for key in keys}
         each = [b[workload.measure] / a[workload.measure] for a, b in zip(samples["covey"], taken, strict=True)]
-        ratios[contender] = statistics.median(each)
+        ratios[contender] = medians[workload.measure] / statistics.median(s[workload.measure] for s in samples["covey"])
         figures = "".join(f"{value:14.2f}" for value in medians.values())
         print(f"{contender:22}{figures}   {ratios[contender]:.2f}: {' '.join(f'{r:.2f}' for r in each)}", flush=True)
     return ratios["dbos"]
