@@ -64,9 +64,8 @@ def admit(config: Config, tenant: str, request: RunRequest, *, budgeted: bool = 
 def _finish_by(request: RunRequest) -> float | None:
     if isinstance(request.finish_by, datetime):
         return request.finish_by.timestamp()
-    return request.finish_by and request.finish_by + max(
-        time.time(), request.start_at.timestamp() if request.start_at else 0
-    )
+    start = max(time.time(), request.start_at.timestamp() if request.start_at else 0)
+    return request.finish_by and start + request.finish_by
 
 
 def require_small(**fields: Any) -> None:

@@ -44,6 +44,5 @@ class Warmer:
 
     def _trust(self, key: str) -> None:
         now = time.time()
-        self._warm_until = {k: until for k, until in self._warm_until.items() if until > now} | {
-            key: now + _TRUSTED_FOR
-        }
+        self._warm_until = {other: until for other, until in self._warm_until.items() if until > now}
+        self._warm_until[key] = now + _TRUSTED_FOR

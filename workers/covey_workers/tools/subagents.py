@@ -85,10 +85,8 @@ def _plan(stretch: Stretch, config: Config, asked: Arguments, economy: bool) -> 
         model=asked.model or base.model or parent.model,
         forbidden_tools=sorted({*parent.forbidden_tools, *base.forbidden_tools, *(asked.forbidden_tools or ())}),
         approve=sorted({*parent.approve, *base.approve}),
-        hooks=[
-            *(hook for hook in base.hooks if hook not in parent.hooks),
-            *parent.hooks,
-        ],  # The parent has the last word.
+        # The parent has the last word.
+        hooks=[*(hook for hook in base.hooks if hook not in parent.hooks), *parent.hooks],
         skipped_servers=parent.skipped_servers | stretch.history.skipped_servers,
         accounts=parent.accounts | stretch.history.accounts,
         economy=economy,
