@@ -41,6 +41,7 @@ NUDGES = (Topic.PROBE, Topic.BUDGET, Topic.SCHEDULE, Topic.TRASH)
 
 # Time for a message to get from its commit to the broker, or from the broker to its claim.
 _IN_TRANSIT = 3
+_PHASE = random.uniform(0, 3600)
 
 
 class Housekeeping:
@@ -158,7 +159,13 @@ async def _every(seconds: float, duty: Duty, sooner: asyncio.Event | None = None
             if not failing:
                 log.warning("Housekeeping is held up: %s", describe(error))
             failing = True
-        timer = asyncio.get_running_loop().call_later(seconds * random.uniform(0.8, 1.2), sooner.set)
+        timer = asyncio.get_running_loop().call_later(_until_next(seconds), sooner.set)
         await sooner.wait()
         timer.cancel()
         sooner.clear()
+
+
+def _until_next(period: float) -> float:
+    """A worker's duties share their ticks, since waking up costs as much as most of them. Workers do not."""
+    slack = 0.005  # A timer may fire a little early.
+    return period - (time.monotonic() + _PHASE + slack) % period + slack
