@@ -9,7 +9,7 @@ from covey.broker import Broker
 from covey.config import Config
 from covey.keys import parse_secret_keys
 from covey.settings import Settings
-from covey.signals import RedisSignals, Signals, Topic
+from covey.signals import Signals, Topic
 from covey.store import Store, schema
 from covey.store.shares import Shares
 from covey.store.transaction import Effects
@@ -23,6 +23,14 @@ def database_location(settings: Settings) -> str | Path:
     return settings.database_url or settings.data_dir / "covey.db"
 
 
+def _signals(redis_url: str | None) -> Signals:
+    if not redis_url:
+        return Signals()
+    from covey.redis_signals import RedisSignals  # Embedded mode need not wait for this import.
+
+    return RedisSignals(redis_url)
+
+
 class Backend:
     def __init__(self, settings: Settings, config: Config) -> None:
         self.settings = settings
@@ -33,7 +41,7 @@ class Backend:
         """The API sets it if it runs in this process."""
         self.vault = Vault(self.store, parse_secret_keys(settings.secret_key or ""))
         self.broker = Broker(settings.redis_url)
-        self.signals = RedisSignals(settings.redis_url) if settings.redis_url else Signals()
+        self.signals = _signals(settings.redis_url)
         self._appended: dict[str, int] = {}
         self._telling: asyncio.TimerHandle | None = None
 

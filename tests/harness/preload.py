@@ -10,6 +10,7 @@ for module in (
     *("covey_workers.mcp.sources", "covey.store.postgres", "covey.store.sqlite", "alembic.command"),
     *("pydantic_ai.models.openai", "openai.resources", "httpx_aiohttp.httpx2.client", "celery.worker.consumer"),
     *("pydantic_ai.models.anthropic", "openai.resources.chat", "openai.resources.responses", "rich.progress"),
+    *("covey.redis_signals", "covey_workers.models.posting"),
 ):
     import_module(module)
 genai_prices.calc_price(genai_prices.Usage(input_tokens=1), "gpt-4o-mini")

@@ -8,11 +8,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
-from redis import RedisError
 
 from covey.batching import Batcher
 from covey.redaction import describe
-from covey.signals import RedisSignals, Signals
+from covey.signals import Signals
 from covey_workers.limits.timeline import HOLD_SECONDS, Timeline
 
 log = logging.getLogger(__name__)
@@ -39,7 +38,7 @@ class Board:
         """As last seen."""
         self.own_calls: dict[str, int] = {}
         self.worker_id = worker_id
-        self._swap = signals.script(_SWAP, f"timeline:{model}") if isinstance(signals, RedisSignals) else None
+        self._swap = signals.script(_SWAP, f"timeline:{model}")
         self._version: str | bytes = ""
         self._clock_error = self._alone_until = 0.0
         self._changes: Batcher[Change[Any], Any] = Batcher(self._apply)
@@ -67,7 +66,7 @@ class Board:
             return True
         try:
             reply = await self._swap(self._version, secrets.token_hex(8), _FORM.dump_json(self.timeline))
-        except (RedisError, OSError) as error:
+        except OSError as error:
             log.warning("Each worker keeps the rate limits on its own until Redis is back: %s", describe(error))
             self._alone_until = time.monotonic() + 5
             return True
