@@ -9,6 +9,7 @@ from covey.journal import Note
 from covey.store import Store, claims, endings, leases, schema, sweeps
 from covey.store.claims import Fenced, Progress
 from covey.store.costs import sum_costs
+from covey.store.database import Unavailable
 from covey.store.ledger import Attempt, CallStatus, Charge
 from covey.store.submissions import submit_run
 from covey.store.views import as_submitted
@@ -123,6 +124,26 @@ async def test_a_connection_lost_at_commit_applies_the_step_exactly_once(postgre
         await claims.commit_progress(store, claim, Progress(notes=[STEP]))
         assert (armed, await kinds(store, claim.run_id)) == ([], ["run.started", "ext.step"])
     proxy.close()
+
+
+async def test_writes_and_leases_leave_a_server_that_has_become_read_only(postgres):
+    url = postgres.new_database()
+    alter = (
+        f"BEGIN READ WRITE; ALTER DATABASE {url.rpartition('/')[2]} SET default_transaction_read_only = {{}}; COMMIT"
+    )
+    async with aclosing(Store(url)) as store:
+        await schema.migrate(store)
+    postgres.sql(url, alter.format("on"))
+    async with aclosing(Store(url)) as store:
+        worker = leases.Registration("worker_1", "one", ("default",), 1, 0.0)
+        with pytest.raises(Unavailable, match="read-only"):
+            await leases.renew_lease(store.database, worker, 10)
+        with pytest.raises(Unavailable, match="read-only"):
+            async with store.database.transaction():
+                pass
+        postgres.sql(url, alter.format("off"))  # Only a new connection sees it, as with a new primary.
+        await leases.renew_lease(store.database, worker, 10)
+        assert (await view(store, await submit_run(store, NEW))).status == "queued"
 
 
 async def test_a_run_as_submitted_is_the_run_as_stored(store):

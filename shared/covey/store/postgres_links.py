@@ -75,9 +75,11 @@ class Pool:
             connection = await _connected((await self._pool).acquire())
             try:
                 yield connection
-            except BaseException:
-                # A query that was given up on has to be cancelled first. On a silent connection that takes a minute.
+            except BaseException as error:
                 with suppress(*FAILURES):
+                    if isinstance(error, asyncpg.ReadOnlySQLTransactionError):  # It is no longer the primary.
+                        connection.terminate()
+                    # A query that was given up on is cancelled first. On a silent connection that takes a minute.
                     await self._pool.release(connection, timeout=1)
                 raise
             await self._pool.release(connection)
@@ -106,9 +108,9 @@ class Line:
                 self._good_until = time.monotonic() + _IDLE_SECONDS
                 yield self._connection
             except FAILURES as error:
-                if not isinstance(error, asyncpg.PostgresError):
+                if type(failure := _translate(error)) is Unavailable:  # After a failover, the address leads elsewhere.
                     await self.close()
-                raise _translate(error) from None
+                raise failure from None
 
     async def _connect(self) -> None:
         await self.close()
