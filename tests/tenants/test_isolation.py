@@ -49,7 +49,8 @@ def test_another_tenants_object_is_a_404_on_every_route(service):
             missing = missing.replace(value, ids[name])
         assert foreign.text == missing, f"{route} tells that the object exists"
     assert globex.http.get("/v1/schedules/walked").status_code == 404
-    assert not any(globex.client.delete_user("ana").model_dump(exclude={"user"}).values())
+    counts = globex.client.delete_user("ana").model_dump(exclude={"user", "schedules_in_config", "arcade_error"})
+    assert set(counts.values()) == {0}
     assert acme.client.batch(ids["batch_id"]).status == "waiting"
     # The very same requests reach their objects for the owner, so it was the tenant that kept the other out.
     for route in routes:

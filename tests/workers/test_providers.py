@@ -113,14 +113,13 @@ def test_a_private_certificate_authority_is_trusted_only_when_configured(deploy,
     subprocess.run([*openssl, *subject], check=True, capture_output=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate, key)
-    with json_server(lambda _: (404, {}), tls) as (url, requests):
+    choices = [{"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": "ok"}}]
+    chat = 200, {"id": "r", "object": "chat.completion", "created": 1, "model": "m", "choices": choices}
+    with json_server(lambda _: chat if "openai" in model else anthropic_message(TEXT), tls) as (url, requests):
         deployment = deploy("sqlite", claude(url, "retry_for = 0.1").replace("anthropic:claude-sonnet-4-5", model))
         assert run_json(deployment)["error"]["code"] == "model_unavailable"
         assert requests == []
-        assert run_json(deployment, SSL_CERT_FILE=str(certificate))["error"]["code"] in (
-            "model_not_found",
-            "model_rejected",
-        )
+        assert run_json(deployment, SSL_CERT_FILE=str(certificate))["output"] == "ok"
         assert len(requests) == 1
 
 
