@@ -13,13 +13,8 @@ _secrets: tuple[str, ...] = ()
 
 def remember(*secrets: str | None) -> None:
     global _secrets
-    _secrets = tuple(
-        sorted(
-            {*_secrets, *(secret.strip() for secret in secrets if secret and not secret.isspace())},
-            key=len,
-            reverse=True,
-        )
-    )
+    new = filter(None, (secret and secret.strip() for secret in secrets))
+    _secrets = tuple(sorted({*_secrets, *new}, key=len, reverse=True))
 
 
 def redact(text: str, shortest: int = _SHORTEST_IN_DATA) -> str:

@@ -55,10 +55,8 @@ def merge_scopes(wants: Sequence[Want]) -> list[Want]:
 async def is_answered(tx: Transaction, run: RunState, want: Want) -> bool:
     """Whether a consent came while the run was on its way to park. A later consent will see its wait."""
     (connection, generation), ask = parse_subject(want.subject), Ask(**from_json(want.detail or ""))
-    if (
-        await hold_connection(tx, connection, run.tenant, run.user_id, ask.server, ask.account or DEFAULT_ACCOUNT)
-        > generation
-    ):
+    account = ask.account or DEFAULT_ACCOUNT
+    if await hold_connection(tx, connection, run.tenant, run.user_id, ask.server, account) > generation:
         return True
     if ask.server.startswith(ARCADE):
         authorizations.watch(tx, connection, generation, ask.challenge["flow"])

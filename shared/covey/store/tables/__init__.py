@@ -28,7 +28,7 @@ def table_of(row: type[Row]) -> Table:
     return Row.metadata.tables[str(row.__tablename__)]
 
 
-definitions = table_of(of_runs.DefinitionRow)
+definitions = table_of(of_definitions.DefinitionRow)
 private_definitions = table_of(of_definitions.PrivateDefinitionRow)
 runs = table_of(of_runs.RunRow)
 journal = table_of(of_runs.JournalRow)

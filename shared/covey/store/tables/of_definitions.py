@@ -1,8 +1,15 @@
-"""What requests add to the definitions in `covey.toml`."""
+"""The definitions that runs pin: what comes from `covey.toml`, and what requests add to it."""
 
 from sqlalchemy import Index, Text
 
 from covey.store.tables.base import KEY, Row, column
+
+
+class DefinitionRow(Row, table=True):
+    __tablename__ = "definitions"
+
+    digest: str = column(KEY, key=True)
+    body: str = column(Text)
 
 
 class PrivateDefinitionRow(Row, table=True):

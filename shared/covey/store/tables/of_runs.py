@@ -6,13 +6,6 @@ from sqlmodel import Field
 from covey.store.tables.base import KEY, Row, column, partial
 
 
-class DefinitionRow(Row, table=True):
-    __tablename__ = "definitions"
-
-    digest: str = column(KEY, key=True)
-    body: str = column(Text)
-
-
 class RunRow(Row, table=True):
     __tablename__ = "runs"
     __table_args__ = (
